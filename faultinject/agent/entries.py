@@ -7,21 +7,23 @@ import os
 import pickle
 import sys
 
-from . import boot, functions
+from . import boot, functions, resolver
 from .plan import PLAN_VARIABLE, Plan
 from .rank import Rank, clock_origin
 
 
 def main(entry: str, *arguments: str) -> None:
     if entry == "torchrun":
-        _torchrun(json.loads(arguments[0]), list(arguments[1:]))
+        with resolver.without_dns():
+            _torchrun(json.loads(arguments[0]), list(arguments[1:]))
         return
     rank = Rank.current
     assert rank is not None, "the supervisor gives a rank its RANK and WORLD_SIZE"
     if entry == "play":
         from .player import play
 
-        play(rank)
+        with resolver.without_dns():
+            play(rank)
     else:
         _call(rank)
 

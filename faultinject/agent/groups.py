@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
-from . import functions
+from . import functions, resolver
 from .backend import Arguments
 from .calls import Group
 from .patching import Original, wrap
@@ -31,6 +31,7 @@ class GroupHooks:
         #: Counts the calls of init, since names start again from "0" after a destroy.
         self._generation = 0
         self._meetings: dict[str, Group] = {}
+        self._needs_no_names = False
 
     def install(self, c10d: Any) -> None:
         self._c10d = c10d
@@ -56,6 +57,7 @@ class GroupHooks:
         if not (rank.reach("rendezvous") and rank.reach("init")):
             return None
         self._generation += 1
+        self._needs_no_names = resolver.needs_no_names(arguments)
         try:
             with self._meeting(rank, "init", list(range(rank.world_size))):
                 rank.backend.init(original, arguments)
@@ -172,7 +174,8 @@ class GroupHooks:
         key = f"{op} {members}"
         if key not in self._meetings:
             self._meetings[key] = rank.introduce(key, members)
-        with rank.calls.span(op, group=self._meetings[key]), rank.unrecorded():
+        names = resolver.without_dns() if self._needs_no_names else contextlib.nullcontext()
+        with rank.calls.span(op, group=self._meetings[key]), rank.unrecorded(), names:
             yield
 
 
