@@ -35,20 +35,26 @@ def install(plan: Plan) -> None:
 def intercept(target: str, namespace: dict[str, Any]) -> bool:
     """Replaces the target in its module's namespace. False if it is not defined there yet."""
     first, *rest = target.partition(":")[2].split(".")
-    if first not in namespace:
-        return False
     if not rest:
+        if not callable(namespace.get(first)):
+            return False
         namespace[first] = _intercepted(target, namespace[first])
         return True
     try:
         owner = functools.reduce(getattr, rest[:-1], namespace[first])
         found = inspect.getattr_static(owner, rest[-1])
-    except AttributeError:
+    except (KeyError, AttributeError):
         return False
     if isinstance(found, staticmethod | classmethod):
         setattr(owner, rest[-1], type(found)(_intercepted(target, found.__func__)))
+    elif callable(found):
+        wrapper = _intercepted(target, found)
+        # A class hands its instance only to what has `__get__`, and the wrapper has.
+        is_unbound = inspect.isclass(owner) and not hasattr(type(found), "__get__")
+        keeps_unbound = is_unbound and wrapper is not found
+        setattr(owner, rest[-1], staticmethod(wrapper) if keeps_unbound else wrapper)
     else:
-        setattr(owner, rest[-1], _intercepted(target, found))
+        return False
     return True
 
 
@@ -72,17 +78,30 @@ def _intercepted(target: str, function: Any) -> Any:
         constructor.__init__ = _intercepted(target, constructor.__init__)
         return function
 
-    @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        rank = Rank.current
-        if rank is not None:
-            if not rank.reach(target):
-                return None
-            rank.calls.tick(target)
-        return function(*args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if _goes_ahead(target) else None
 
-    wrapper._hangsim_target = target  # type: ignore[attr-defined]
+    async def await_(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs) if _goes_ahead(target) else None
+
+    wrapper: Any = await_ if inspect.iscoroutinefunction(function) else call
+    functools.update_wrapper(wrapper, function)
+    # A decorator may have made it an object with methods, such as `cache_clear`.
+    for name, _ in inspect.getmembers(type(function), inspect.isroutine):
+        if not name.startswith("_"):
+            setattr(wrapper, name, getattr(function, name))
+    wrapper._hangsim_target = target
     return wrapper
+
+
+def _goes_ahead(target: str) -> bool:
+    rank = Rank.current
+    if rank is None:
+        return True
+    if not rank.reach(target):
+        return False
+    rank.calls.tick(target)
+    return True
 
 
 def _is_script(target: str, namespace: dict[str, Any]) -> bool:

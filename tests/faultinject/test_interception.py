@@ -1,11 +1,14 @@
 """What a fault can strike at in an unmodified script."""
 
+import asyncio
+import inspect
 import sys
 
 import pytest
 import torch
 import torch.distributed as dist
 
+import hangsim
 from hangsim.faults import Delay, Error, Kill, Skip
 
 
@@ -206,6 +209,49 @@ def test_fault_strikes_at_a_function_of_an_imported_module(faultinject, tmp_path
 
     assert run.results[0] == {"load": "function", "Model.load": "method", "Model.build": "Model"}
     assert run.results[1] == {**run.results[0], name: None}
+
+
+def test_trigger_leaves_its_target_as_the_script_knows_it(faultinject, tmp_path):
+    (tmp_path / "mymodel.py").write_text(
+        "import functools\n"
+        "@functools.lru_cache\n"
+        "def cached(): return 'cached'\n"
+        "async def fetch(): return 'fetched'\n"
+        "class Model:\n"
+        "    size = len\n"
+    )
+
+    def job():
+        sys.path.insert(0, str(tmp_path))
+        from mymodel import Model, cached, fetch
+
+        returned = [cached(), asyncio.run(fetch()), Model().size("ab")]
+        return [*returned, cached.cache_info().misses, inspect.iscoroutinefunction(fetch)]
+
+    names = ["mymodel:cached", "mymodel:fetch", "mymodel:Model.size"]
+    run = faultinject.run(job, ranks=1, faults=[Delay(at=name, duration="1ms") for name in names])
+
+    assert run.results == [["cached", "fetched", 2, 1, True]]
+    struck = [event.text for event in run.timeline if event.kind == "fault"]
+    assert [text.split()[-3] for text in struck] == names
+
+
+@pytest.mark.parametrize("name", ["WIDTH", "Model.depth"])
+def test_trigger_that_names_no_function_changes_nothing_and_never_fires(tmp_path, name):
+    (tmp_path / "mymodel.py").write_text(
+        "WIDTH = 8\nclass Model:\n    depth = property(lambda self: 2)\n"
+    )
+
+    def job():
+        sys.path.insert(0, str(tmp_path))
+        from mymodel import WIDTH, Model
+
+        return WIDTH * Model().depth
+
+    run = hangsim.inject(job, ranks=1, faults=[Kill(at=f"mymodel:{name}")])
+
+    assert run.results == [16]
+    assert "never fired" in run.notes[0]
 
 
 def test_dataloader_workers_are_not_struck(faultinject, tmp_path):
