@@ -63,12 +63,14 @@ def last_words(evidence: Evidence) -> str:
     return next(iter(raised + [log[-2000:] for log in logs if log]), "they printed nothing.")
 
 
-def last_collective(process: Process) -> str | None:
+def last_collective(process: Process, at: float) -> str | None:
+    """As it stood at `at`. Taking the stacks thaws a frozen rank, which lets its peers finish."""
     for call in reversed(process.calls.values()):
         if call.group and call.is_collective:
-            state = {State.DONE: "finished", State.FAILED: "failed", State.QUEUED: "queued"}
+            words = {State.DONE: "finished", State.FAILED: "failed", State.QUEUED: "queued"}
+            state = State.PENDING if (call.ended or 0) > at else call.state
             members = RankSet(call.group.members).label
-            return f"{call.op} #{call.sequence} of {members}, {state.get(call.state, 'unfinished')}"
+            return f"{call.op} #{call.sequence} of {members}, {words.get(state, 'unfinished')}"
     return None
 
 

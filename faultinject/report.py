@@ -309,7 +309,7 @@ class _Report:
             if process.fate in ("stuck", "terminated") and not self._job.script:
                 frames = without_hangsim(stack(process, self._last_seen(process)))
                 lines = tuple(f"{each.file}:{each.line} in {each.function}" for each in frames)
-                alike[remarks.last_collective(process), lines].append(rank)
+                alike[remarks.last_collective(process, self._end), lines].append(rank)
         return [
             StackRow(ranks=RankSet(ranks), last_collective=last, frames=list(lines))
             for (last, lines), ranks in sorted(alike.items(), key=lambda item: min(item[1]))

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 _DUMPED_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_MOST_DUMPED = 100
+_OUTERMOST = ("<module>", "_bootstrap")
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _NEVER_THE_USERS = re.compile(r"^<frozen|/torch/|/faultinject/(?:agent|keeper)/")
 
@@ -32,9 +34,15 @@ def parse_dump(text: str, thread: int) -> list[Frame]:
     return [Frame(file, int(line), function) for file, line, function in found]
 
 
+def is_whole(dumped: Sequence[Frame]) -> bool:
+    """Whether a dump, which is written a frame at a time, has come to where the thread began."""
+    return len(dumped) >= _MOST_DUMPED or any(frame.function in _OUTERMOST for frame in dumped)
+
+
 def users_frame(stack: Sequence[Frame], libraries: Sequence[str]) -> Frame | None:
     """The innermost frame of the user's own files, else of a framework that is not torch."""
-    candidates = [frame for frame in stack if not _NEVER_THE_USERS.search(frame.file)]
+    inside = without_hangsim(stack)
+    candidates = [frame for frame in inside if not _NEVER_THE_USERS.search(frame.file)]
     installed = [frame for frame in candidates if _INSTALLED.search(frame.file)]
     own = [
         frame

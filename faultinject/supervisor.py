@@ -20,6 +20,7 @@ from .job import Job, Script, make_plan
 from .keepers import Keeper
 from .launchers import Site, reserved_port, terminate
 from .report import ObservedRun, build_run
+from .stacks import is_whole, parse_dump
 
 _POLL_S = 0.01
 #: A job this short is looked at more often as it ends, since a poll is much of its length.
@@ -208,14 +209,15 @@ class _Supervisor:
         """Takes the evidence of a job that has not ended."""
         self._record("stopped", reason=reason)
         self.evidence.poll()
-        living = self.evidence.living
+        dump_of = self.evidence.dump_of
+        earlier = [(each, len(dump_of(each))) for each in self.evidence.living]
         keeper.ask("stacks", by_force=True)
         patience = time.monotonic() + _STACKS_S
         while time.monotonic() < patience and not all(
-            f"{each.main_thread:x} (most" in self.evidence.dump_of(each) for each in living
+            is_whole(parse_dump(dump_of(each)[start:], each.main_thread)) for each, start in earlier
         ):
             time.sleep(_POLL_S)
-        time.sleep(2 * _POLL_S)  # The heading is written a moment before the frames.
+        time.sleep(2 * _POLL_S)  # An import has a `<module>` too, with more frames to come.
 
     def _now_s(self, at: float | None = None) -> float:
         scale = self._job.script.time_scale if self._job.script else 1.0

@@ -12,7 +12,7 @@ from . import wording
 from .calls import Group
 from .patching import Original
 from .plan import Strike
-from .record import State
+from .record import DONE, State
 
 if TYPE_CHECKING:
     from .rank import Rank
@@ -108,7 +108,7 @@ class Stock:
         calls = self._rank.calls
         result = call.forward()
         if result is None:
-            calls.ring.mark(call.number, State.DONE)
+            calls.ring.mark(call.number, DONE)
         elif "nccl" not in call.group.backend or not _is_on_gpu(call):
             boxed = result[-1] if type(result) is tuple else result
             work = sys.modules["torch.distributed"].Work.unbox(boxed)

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .record import NO_GROUP, NO_PEER, Ring, State
+from .frames import Trail
+from .record import AWAITED, DONE, NO_GROUP, NO_PEER, PENDING, Ring, State
 
 # A script may drop the work of an isend without waiting, and then it never reads as finished.
 _MOST_PENDING = 4096
@@ -42,7 +43,7 @@ class Calls:
         self._report = report
         self._collectives: dict[Any, int] = {}
         self._transfers: dict[Any, int] = {}
-        self._origins: dict[int, tuple[int, Any]] = {}
+        self._origins: dict[int, tuple[int, Trail]] = {}
         self._queued: list[int] = []
         self._sweeping = threading.Lock()
 
@@ -56,19 +57,19 @@ class Calls:
         except Exception as error:
             self.fail(call, error)
             raise
-        self.ring.mark(call, State.DONE)
+        self.ring.mark(call, DONE)
 
     def tick(self, name: str) -> None:
         """Records that the rank passed a point in its own code."""
-        self.ring.mark(self.ring.begin(name, "", NO_GROUP, 0, NO_PEER, 0), State.DONE)
+        self.ring.mark(self.ring.begin(name, "", NO_GROUP, 0, NO_PEER, 0), DONE)
 
-    def note_origin(self, call: int, stack: Any) -> None:
-        """For a call from C++: its error is found later, when the rank may be anywhere."""
-        self._origins[call % _MOST_ORIGINS] = (call, stack)
+    def note_origin(self, call: int, trail: Trail) -> None:
+        """For a call whose error may be found later, when the rank may be anywhere."""
+        self._origins[call % _MOST_ORIGINS] = (call, trail)
 
-    def origin(self, call: int) -> Any:
-        number, stack = self._origins.get(call % _MOST_ORIGINS, (0, None))
-        return stack if number == call else None
+    def origin(self, call: int) -> Trail:
+        number, trail = self._origins.get(call % _MOST_ORIGINS, (0, []))
+        return trail if number == call else []
 
     def fail(self, call: int, error: BaseException) -> None:
         self._report(error, call)
@@ -76,7 +77,7 @@ class Calls:
 
     def follow(self, call: int, work: Any, is_transfer: bool) -> None:
         pending = self._transfers if is_transfer else self._collectives
-        self.ring.mark(call, State.PENDING)
+        self.ring.mark(call, PENDING)
         pending[work] = call
         if len(pending) > _MOST_PENDING:
             pending.pop(next(iter(pending)), None)
@@ -90,7 +91,7 @@ class Calls:
     def settle(self) -> None:
         """The device has been synchronised, so all that was queued on it is done."""
         while self._queued:
-            self.ring.mark(self._queued.pop(), State.DONE)
+            self.ring.mark(self._queued.pop(), DONE)
 
     def is_transfer(self, work: Any) -> bool:
         return work in self._transfers
@@ -99,7 +100,7 @@ class Calls:
         """Python is about to wait for the work. Returns its call's number, or 0 if it has none."""
         call = self._collectives.pop(work, 0) or self._transfers.pop(work, 0)
         if call:
-            self.ring.mark(call, State.AWAITED)
+            self.ring.mark(call, AWAITED)
         return call
 
     def sweep(self, *, thorough: bool = False) -> None:
@@ -128,4 +129,4 @@ class Calls:
         except Exception as error:
             self.fail(call, error)
         else:
-            self.ring.mark(call, State.DONE)
+            self.ring.mark(call, DONE)

@@ -18,8 +18,9 @@ import torch.distributed as dist
 
 from .backend import Call
 from .calls import Group
-from .rank import Rank, describe
-from .record import NO_PEER, State
+from .frames import trail
+from .rank import Rank
+from .record import DONE, NO_PEER
 
 #: The scenario language's name for each operator.
 _OPS = {
@@ -83,6 +84,7 @@ def _kernel(name: str, operator: Any) -> Callable[..., Any]:
     tensor_at = 0 if name == "scatter" else group_at - 1
     peer_at = places.get("root_rank", places.get("dst", places.get("src")))
     timeout_at = places.get("timeout")
+    async_at = places.get("async_op")
     is_transfer = name in ("send", "recv")
     below = _torch._C._dispatch_keyset_full_after(_torch._C.DispatchKey.BackendSelect)
     meta = _torch._C.DispatchKey.Meta
@@ -110,16 +112,20 @@ def _kernel(name: str, operator: Any) -> Callable[..., Any]:
             return outcome(call, done)[1]
         sequence = group.advance((name, peer) if is_transfer else None)
         call.number = calls.ring.begin(name, calls.label, group.number, sequence, peer, size_bytes)
-        caller = sys._getframe().f_back
-        if caller and caller.f_globals is not _PYTHON_CALLS:
-            calls.note_origin(call.number, describe(caller))
         if name == "monitored_barrier" and timeout_at is not None:
             rank.journal.write("limit", call=call.number, timeout_s=args[timeout_at] / 1000)
         try:
-            return rank.backend.dispatch(call)
+            result = rank.backend.dispatch(call)
         except Exception as error:
             calls.fail(call.number, error)
             raise
+        # Done last, since by now the backend works alongside.
+        caller = sys._getframe().f_back
+        # Older operators have no such argument, and the dispatcher leaves out its default, True.
+        may_be_async = async_at is None or async_at >= len(args) or args[async_at]
+        if caller and (may_be_async or caller.f_globals is not _PYTHON_CALLS):
+            calls.note_origin(call.number, trail(caller))
+        return result
 
     return kernel
 
@@ -140,19 +146,23 @@ def _waiter(original: Callable[..., Any]) -> Callable[..., Any]:
             if call and timeout and has_own_limit:
                 rank.journal.write("limit", call=call, timeout_s=timeout.total_seconds())
             if call:
+                rank.calls.note_origin(call, trail(sys._getframe()))
                 rank.calls.fail(call, error)
             raise
         if call:
-            rank.calls.ring.mark(call, State.DONE)
+            rank.calls.ring.mark(call, DONE)
         return result
 
     return wait
 
 
 def _size(tensors: Any) -> int:
-    if type(tensors) is list:
-        return _size(tensors[0]) if len(tensors) == 1 else sum(map(_size, tensors))
-    return int(tensors.numel() * tensors.element_size())
+    while type(tensors) is list:
+        if len(tensors) != 1:
+            return sum(map(_size, tensors))
+        tensors = tensors[0]
+    size: int = tensors.numel() * tensors.itemsize
+    return size
 
 
 def _adopt(rank: Rank, process_group: Any) -> Group:

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
+import ctypes
+import faulthandler
 import json
+import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 
-def stack_signal() -> int:
-    """Makes a rank write its stacks, even while the GIL is held."""
+def force_stack(pid: int) -> None:
+    """Makes a rank write its main thread's stack, even while the GIL is held.
+
+    The main thread must take the signal itself: another that read its frames as it ran could crash.
+    Linux prefers it anyway, but not in a stopped process.
+    """
+    if tgkill := _tgkill():
+        tgkill(pid, pid, _stack_signal())
+    else:
+        os.kill(pid, _stack_signal())
+
+
+def write_forced_stacks_to(file: TextIO) -> None:
+    faulthandler.register(_stack_signal(), file, all_threads=not _tgkill())
+
+
+def _stack_signal() -> int:
     return signal.SIGRTMIN + 4
+
+
+def _tgkill() -> Any:
+    """glibc has it from 2.30 on."""
+    return getattr(ctypes.CDLL(None), "tgkill", None)
 
 
 def connect(path: str, request: dict[str, Any], fds: Sequence[int] = ()) -> socket.socket:

@@ -14,12 +14,10 @@ import sys
 import sysconfig
 import threading
 import time
-import traceback
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
-from . import effects, link
+from . import effects, frames, link
 from .backend import Backend, Stock
 from .calls import Calls, Group
 from .plan import Plan, Strike
@@ -29,11 +27,8 @@ from .schedule import Schedule
 _POLL_S = 0.02
 _FIRST_SAMPLE_S = 0.1
 _LONGEST_MESSAGE = 4000
-_DEEPEST_STACK = 200
 # A loop that catches the same error for ever must not fill the disk.
 _MOST_ERRORS = 200
-
-Stack = list[tuple[str, int, str]]
 
 
 class Rank:
@@ -70,7 +65,7 @@ class Rank:
         self._errors = 0
         self._leaving = threading.Event()
         self._stacks = plan.path("ranks", f"{stem}.stacks").open("w")
-        faulthandler.register(link.stack_signal(), self._stacks)
+        link.write_forced_stacks_to(self._stacks)
         # Linux hands it to the main thread. Reading the others as they run can crash the process,
         # which would then seem to have died by itself.
         faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
@@ -154,7 +149,6 @@ class Rank:
         self._errors += 1
         if self._errors > _MOST_ERRORS and not fatal:
             return
-        inner = [_describe(*each) for each in traceback.walk_tb(error.__traceback__)]
         kind = type(error)
         self.journal.write(
             "error",
@@ -165,14 +159,14 @@ class Rank:
             identity=vars(error).setdefault("_hangsim_number", self._errors),
             call=call,
             fatal=fatal,
-            stack=self.calls.origin(call)
-            or inner[::-1][:_DEEPEST_STACK] + ([] if fatal else self.stack()),
+            stack=frames.describe(self.calls.origin(call))
+            or frames.of_error(error) + ([] if fatal else self.stack()),
         )
 
-    def stack(self) -> Stack:
+    def stack(self) -> frames.Stack:
         """The main thread's frames, innermost first."""
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        return describe(frame) if frame else []
+        return frames.describe(frames.trail(frame))
 
     def leave(self) -> None:
         """The process is about to end of its own accord."""
@@ -237,15 +231,6 @@ class Rank:
                 return
         # The keeper is gone, and nobody else would end this process.
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def describe(innermost: FrameType) -> Stack:
-    frames = itertools.islice(traceback.walk_stack(innermost), _DEEPEST_STACK)
-    return [_describe(*each) for each in frames]
-
-
-def _describe(frame: FrameType, line: int) -> tuple[str, int, str]:
-    return frame.f_code.co_filename, line or 0, frame.f_code.co_name
 
 
 def clock_origin(plan: Plan) -> float:

@@ -38,6 +38,10 @@ class State(enum.IntEnum):
     FAILED = 7
 
 
+# Bound once for the path of every collective: before Python 3.12, looking up a member is slow.
+INSIDE, PENDING, AWAITED, DONE = State.INSIDE, State.PENDING, State.AWAITED, State.DONE
+
+
 class Entry(NamedTuple):
     """One call. `op` and `label` are numbers that `name` events explain; so is `group`."""
 
@@ -86,7 +90,7 @@ class Ring:
         _ENTRY.pack_into(
             self._memory,
             number % RING_CALLS * _ENTRY.size,
-            State.INSIDE,
+            INSIDE,
             0.0,
             number,
             time.time(),
@@ -101,7 +105,7 @@ class Ring:
 
     def mark(self, number: int, state: State) -> None:
         if self.latest - number < RING_CALLS:
-            ended = time.time() if state >= State.DONE else 0.0
+            ended = time.time() if state >= DONE else 0.0
             _STATUS.pack_into(self._memory, number % RING_CALLS * _ENTRY.size, state, ended)
 
     def _introduce(self, name: str) -> int:

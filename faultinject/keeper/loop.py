@@ -271,11 +271,14 @@ class Keeper:
         """Force also reaches a rank that is stopped or holds the GIL, but may disturb it."""
         for pid, rank in self._ranks.items():
             if by_force:
-                _signal(pid, link.stack_signal())
-                _signal(pid, signal.SIGCONT)
+                with contextlib.suppress(ProcessLookupError):
+                    link.force_stack(pid)
             else:
                 with contextlib.suppress(OSError):
                     rank.lifeline.send(b"?", socket.MSG_DONTWAIT)
+        # Only now, since a rank that thaws sets its peers going too.
+        for pid in self._ranks if by_force else ():
+            _signal(pid, signal.SIGCONT)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,5 +1,6 @@
 """What a Run says of a script, and that it says it from what happened."""
 
+import contextlib
 import ctypes
 import inspect
 import json
@@ -15,8 +16,10 @@ import torch
 import torch.distributed as dist
 
 import hangsim
+from hangsim.faultinject.agent import entries
 from hangsim.faultinject.agent.record import NO_PEER, Journal, Ring
 from hangsim.faultinject.process import Process
+from hangsim.faultinject.stacks import Frame, users_frame
 from hangsim.faults import Delay, Freeze, Hang, Kill
 
 
@@ -57,6 +60,21 @@ def test_frozen_rank_still_gives_its_stack(faultinject):
 
     run.expect(status="hung", culprits=[0])
     assert line_of(train, "all_reduce") in run.rank(0).where
+    assert [row.last_collective for row in run.stacks] == [
+        "all_reduce #1 of ranks 0-1, finished",
+        "all_reduce #2 of ranks 0-1, unfinished",
+    ]
+
+
+def test_rank_that_is_stopped_from_outside_gives_the_line_where_it_stopped(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(600)
+
+    run = faultinject.run(job, ranks=1, deadline="3s")
+
+    assert run.rank(0).where == f"job at {line_of(job, 'SIGSTOP')}"
 
 
 def test_harmless_fault_is_not_blamed_for_the_scripts_own_bug(faultinject):
@@ -103,6 +121,44 @@ def test_error_that_the_script_catches_is_recorded_with_its_time(faultinject, th
     assert run.errors[0].where == f"all_reduce at {line_of(job, '.backward()')}"
     assert run.errors[0].at_s == run.detected_at_s
     assert 2 <= run.detected_at_s <= run.ended_at_s - 1.5
+
+
+def test_error_of_a_call_that_nobody_waits_for_is_placed_where_it_was_made(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        dist.all_reduce(torch.ones(1))
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        while not work.is_completed():
+            time.sleep(0.01)
+
+    run = faultinject.run(job, faults=[Kill(ranks=1, at="all_reduce", nth=2)])
+
+    run.expect(symptom="peer_lost", culprits=[1])
+    assert [error.where for error in run.errors] == [f"all_reduce at {line_of(job, 'async_op')}"]
+
+
+def test_error_of_a_call_that_is_waited_for_is_placed_at_the_wait(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        dist.barrier()
+        if dist.get_rank() == 1:
+            return dist.recv(torch.ones(1), 0)
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        with contextlib.suppress(RuntimeError):
+            work.wait(timedelta(seconds=1))
+        os._exit(0)
+
+    run = faultinject.run(job)
+
+    assert run.errors[0].where == f"all_reduce at {line_of(job, 'work.wait')}"
+
+
+def test_frames_that_started_a_function_are_not_the_users():
+    entry = Frame(entries.__file__, 40, "call")
+    bootstrap = Frame("<string>", 2, "<module>")
+
+    assert users_frame([entry, bootstrap], libraries=[]) is None
+    assert users_frame([bootstrap], libraries=[]) == bootstrap
 
 
 def test_wait_with_a_timeout_of_its_own_is_a_collective_timeout(faultinject):

@@ -1,0 +1,39 @@
+"""Takes the Python stacks that go into a rank's record. All are innermost first."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from types import CodeType, FrameType
+
+_DEEPEST = 200
+
+Stack = list[tuple[str, int, str]]
+#: Code and the offset of its current instruction. Lines cost more to find, so they come later.
+Trail = list[tuple[CodeType, int]]
+
+
+def trail(frame: FrameType | None) -> Trail:
+    """Holds no frame, so it keeps none of the script's tensors alive."""
+    found = []
+    while frame:
+        found.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return found
+
+
+def describe(taken: Trail) -> Stack:
+    return [_row(code, _line(code, offset)) for code, offset in taken[:_DEEPEST]]
+
+
+def of_error(error: BaseException) -> Stack:
+    passed = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return [_row(frame.f_code, line) for frame, line in itertools.islice(passed, _DEEPEST)]
+
+
+def _line(code: CodeType, offset: int) -> int | None:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+
+
+def _row(code: CodeType, line: int | None) -> tuple[str, int, str]:
+    return code.co_filename, line or 0, code.co_name
