@@ -51,7 +51,7 @@ def _step(process: Process, at: float) -> str | None:
 
 
 def _struck_step(process: Process, at: float) -> str | None:
-    for time, _, label in reversed(process.faults):
+    for time, _, label in sorted(process.faults, key=lambda fault: abs(fault[0] - at)):
         has_gone_on = any(time < call.began <= at for call in process.calls.values())
         if abs(time - at) <= CAUSAL_SLACK_S and not has_gone_on:
             return label or None
