@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the group alive past destroy.
 from torch.nn.parallel import DistributedDataParallel
 
 STEPS = 8
@@ -39,6 +40,7 @@ def train(checkpoint: Path, restore_optimizer: bool = True) -> list[float]:
             # Renamed into place, so that a kill cannot leave half a file.
             torch.save({**state, "next_step": step + 1}, f"{checkpoint}.new")
             os.replace(f"{checkpoint}.new", checkpoint)
+    del replica  # If it outlives destroy, freeing it can deadlock with gloo's threads.
     dist.destroy_process_group()
     return model.weight.flatten().tolist()
 

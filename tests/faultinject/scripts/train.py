@@ -6,6 +6,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Imported later, it would keep the group alive past destroy.
 
 
 def load_weights(model):
@@ -33,6 +34,7 @@ def main():
     if dist.get_rank() == 0:
         weights = model.weight.detach().cpu().numpy().tobytes()
         print("weights", hashlib.sha256(weights).hexdigest())
+    del replica  # If it outlives destroy, freeing it can deadlock with gloo's threads.
     dist.destroy_process_group()
 
 
