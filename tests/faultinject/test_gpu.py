@@ -24,6 +24,8 @@ def train():
     for _ in range(4):
         dist.all_reduce(total := torch.ones(1, device="cuda"))
         torch.cuda.synchronize()
+        # A watchdog that still holds this work would see a later device error first, and abort.
+        dist.group.WORLD._wait_for_pending_works()
     dist.destroy_process_group()
     return total.item()
 
