@@ -1,5 +1,6 @@
 """What real mode costs a test suite. Run: python benchmarks/injection.py"""
 
+import functools
 import operator
 import os
 import statistics
@@ -28,8 +29,23 @@ def spawned_job(rank: int, port: int) -> None:
     small_job()
 
 
-def call_costs() -> tuple[float, float]:
-    """Microseconds for a plain call, and what interception adds.
+def empty_kernel():
+    """The least that interception could do: a Python kernel that only passes the call on."""
+    import torch
+
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    redispatch = torch.ops.c10d.allreduce_.default._handle.redispatch_boxed
+
+    def kernel(keys, *args, **kwargs):
+        return redispatch(keys & below, *args, **kwargs)
+
+    library = torch.library.Library("c10d", "IMPL")
+    library.impl("allreduce_", kernel, "BackendSelect", with_keyset=True)
+    return library
+
+
+def call_costs(async_op: bool, one_core: bool) -> tuple[float, float, float]:
+    """Microseconds for a plain call, what interception adds, and what an empty kernel adds.
 
     They are taken in short turns and compared pair by pair, because a plain call's cost drifts by
     more than the difference.
@@ -39,6 +55,9 @@ def call_costs() -> tuple[float, float]:
 
     from hangsim.faultinject.agent import collectives
 
+    if one_core:
+        # With a second core, some of the cost hides behind the waking of gloo's thread.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     plain_wait = dist.Work.wait
     dist.init_process_group("gloo")
     tensor = torch.ones(256)
@@ -47,19 +66,42 @@ def call_costs() -> tuple[float, float]:
         took = []
         for _ in range(CALLS // ROUNDS):
             began = time.perf_counter()
-            dist.all_reduce(tensor)
+            if work := dist.all_reduce(tensor, async_op=async_op):
+                work.wait()
             took.append(time.perf_counter() - began)
         return statistics.median(took) * 1e6
 
-    plain, intercepted = [], []
+    plain, intercepted, passed_on = [], [], []
     for _ in range(ROUNDS):
         intercepted.append(median_us())
         collectives.install()._destroy()
         dist.Work.wait = plain_wait
         plain.append(median_us())
+        library = empty_kernel()
+        passed_on.append(median_us())
+        library._destroy()
         collectives.install.cache_clear()
         collectives.install()
-    return statistics.median(plain), statistics.median(map(operator.sub, intercepted, plain))
+    return (
+        statistics.median(plain),
+        statistics.median(map(operator.sub, intercepted, plain)),
+        statistics.median(map(operator.sub, passed_on, plain)),
+    )
+
+
+def interception(*, async_op: bool = False, one_core: bool = False) -> str:
+    import hangsim
+
+    job = functools.partial(call_costs, async_op, one_core)
+    # A fault that is never due, so that every call is counted as it would be in a test.
+    never = "kill at=all_reduce nth=1000000000"
+    costs = [hangsim.inject(job, ranks=1, faults=[never]).results[0] for _ in range(5)]
+    plain_us, added_us, empty_us = (sorted(column) for column in zip(*costs, strict=True))
+    return (
+        f"{statistics.median(added_us):.1f} us ({added_us[0]:.1f} to {added_us[-1]:.1f} in five "
+        f"processes), on top of {statistics.median(plain_us):.1f} us; "
+        f"an empty kernel adds {statistics.median(empty_us):.1f} us"
+    )
 
 
 def seconds(action) -> float:
@@ -94,18 +136,12 @@ def main() -> None:
     first_s = seconds(warm)
     warm_s = statistics.median(seconds(warm) for _ in range(REPEATS))
     spawn_s = statistics.median(seconds(spawn) for _ in range(3))
-    # A fault that is never due, so that every call is counted as it would be in a test.
-    never = "kill at=all_reduce nth=1000000000"
-    costs = [hangsim.inject(call_costs, ranks=1, faults=[never]).results[0] for _ in range(5)]
-    plain_us, added_us = (sorted(column) for column in zip(*costs, strict=True))
     print(f"{RANKS} ranks, first test:   {first_s:.2f} s")
     print(f"{RANKS} ranks, warm test:    {warm_s:.3f} s")
     print(f"{RANKS} ranks, mp.spawn:     {spawn_s:.2f} s ({spawn_s / warm_s:.0f} times as long)")
-    print(f"all_reduce, plain:     {statistics.median(plain_us):.1f} us")
-    print(
-        f"interception adds:     {statistics.median(added_us):.1f} us "
-        f"({added_us[0]:.1f} to {added_us[-1]:.1f} in five processes)"
-    )
+    print(f"interception adds:     {interception()}")
+    print(f"  with async_op=True:  {interception(async_op=True)}")
+    print(f"  on one core:         {interception(one_core=True)}")
     print(f"importing the plugin:  {min(plugin_import_ms() for _ in range(5)):.1f} ms")
 
 
