@@ -172,6 +172,8 @@ class _Supervisor:
     def _is_deadlocked(self) -> bool:
         """Only a scenario's ranks are known to have no threads and no timers of their own."""
         everyone = self.evidence.processes.values()
+        if len(everyone) < len(self._pids):
+            return False  # The first node to start sets the clock going, ahead of the others.
         latest = max(process.ended or 0.0 for process in everyone)
         if any(strike.kind == "slow_link" for strike in self._job.strikes):
             return False

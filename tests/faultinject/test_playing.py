@@ -1,8 +1,13 @@
 """Parts of the scenario language that the measured cases do not use, played for real."""
 
+import dataclasses
+import time
+
 import pytest
 
 import hangsim
+from hangsim.faultinject.evidence import Evidence
+from hangsim.faultinject.launchers import Torchrun
 
 LOOP = {
     "op": "loop",
@@ -105,6 +110,43 @@ def test_node_that_comes_a_little_too_late_is_the_only_culprit():
     run = hangsim.run("node-misses-rendezvous")
 
     run.expect(status="failed", symptom="rendezvous_timeout", culprits="24-31")
+
+
+def one_of_two_nodes_hangs():
+    return job(
+        nodes=2,
+        ranks_per_node=1,
+        stack={"launcher": "torchrun"},
+        timeouts={"rendezvous": "5m", "process_group": "2h"},
+        faults=["hang ranks=1 at=rendezvous"],
+    )
+
+
+def test_job_may_begin_between_two_readings_of_its_record(monkeypatch):
+    poll = Evidence.poll
+
+    def read_nothing_and_fall_behind(evidence):
+        monkeypatch.setattr(Evidence, "poll", poll)
+        patience = time.monotonic() + 120
+        while evidence.origin is None:
+            assert time.monotonic() < patience
+            time.sleep(0.01)
+
+    monkeypatch.setattr(Evidence, "poll", read_nothing_and_fall_behind)
+
+    hangsim.run(one_of_two_nodes_hangs()).expect(symptom="rendezvous_timeout", culprits=[1])
+
+
+def test_hung_node_is_no_deadlock_while_another_still_imports_torch(monkeypatch):
+    spawns = Torchrun.spawns
+
+    def first_is_cold(launcher, site):
+        cold = spawns(launcher, dataclasses.replace(site, is_warm=False))
+        return cold[:1] + spawns(launcher, site)[1:]
+
+    monkeypatch.setattr(Torchrun, "spawns", first_is_cold)
+
+    hangsim.run(one_of_two_nodes_hangs()).expect(symptom="rendezvous_timeout", culprits=[1])
 
 
 @pytest.mark.parametrize(
