@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from hangsim.scenarios.versions import release
+from hangsim.scenarios.pytorch.versions import release
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,10 @@ def scenario_variables(backend: Backend, settings: Settings, scale: float) -> di
         found["TORCH_DIST_INIT_BARRIER"] = "1"
     if backend == "nccl":
         if scale != 1:
-            found[_DUMP_WAIT] = str(math.ceil(settings.pause_s * scale * 250))
-        if settings.heartbeat:
+            found[_DUMP_WAIT] = str(math.ceil(settings.watchdog.pause_s * scale * 250))
+        if settings.watchdog.heartbeat:
             # The same variable bounds a dump, and torch's first one takes seconds.
-            heartbeat_s = max(settings.heartbeat.value_s * scale, 5)
+            heartbeat_s = max(settings.watchdog.heartbeat.value_s * scale, 5)
             found["TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"] = str(math.ceil(heartbeat_s))
     return found
 
@@ -51,19 +51,20 @@ def emulation(settings: Settings, scale: float, cluster: Cluster | None = None) 
     return {
         "nccl_version": facts.nccl_version,
         "default_timeout_s": facts.nccl_timeout_s * scale,
-        "error_handling": settings.error_handling,
+        "error_handling": settings.watchdog.mode,
         "silent_when_unhandled": facts.silent_when_unhandled,
-        "blocking_wait": settings.blocking_wait,
+        "blocking_wait": not settings.watchdog.runs,
         "blocking_wait_raises": facts.blocking_wait_raises,
-        "pause_s": settings.pause_s * scale,
-        "heartbeat_s": settings.heartbeat and settings.heartbeat.value_s * scale,
-        "dump_on_timeout": settings.dump_on_timeout,
-        "nonblocking_timeout_s": settings.nonblocking and settings.nonblocking.value_s * scale,
+        "pause_s": settings.watchdog.pause_s * scale,
+        "heartbeat_s": settings.watchdog.heartbeat and settings.watchdog.heartbeat.value_s * scale,
+        "dump_on_timeout": settings.watchdog.signals_dump,
+        "nonblocking_timeout_s": settings.nccl.nonblocking
+        and settings.nccl.nonblocking.value_s * scale,
         "bootstrap_retry_s": facts.bootstrap_retry_s * scale,
-        "runtime_connect": settings.runtime_connect,
+        "runtime_connect": settings.nccl.runtime_connect,
         "eager_p2p_shares_communicator": facts.eager_p2p_shares_communicator,
         "shm_pool_bytes": facts.shm_pool_bytes,
-        "ib_retry_s": settings.ib_retry_s and settings.ib_retry_s * scale,
+        "ib_retry_s": settings.nccl.ib_retry_s and settings.nccl.ib_retry_s * scale,
         "intra_node": cluster.intra_node if cluster else "socket",
         "inter_node": cluster.inter_node if cluster else "socket",
     }

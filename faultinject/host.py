@@ -7,7 +7,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from hangsim.scenarios.versions import release
+from hangsim.scenarios.pytorch.versions import release
 
 from .errors import UnsupportedError
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from hangsim.diagnosis import wording_of
 from hangsim.diagnosis.messages import FORMATS
 from hangsim.scenarios import Fault, Timeout
-from hangsim.scenarios.versions import NEWEST, OLDEST, release
+from hangsim.scenarios.pytorch.versions import NEWEST, OLDEST, release
 
 from . import host
 from .agent.plan import Plan, Strike

@@ -14,7 +14,7 @@ from hangsim.scenarios import (
     Timeout,
     walk,
 )
-from hangsim.scenarios.loader import Source, load
+from hangsim.scenarios.files.loader import Source, load
 from hangsim.scenarios.steps import Loop, NewGroup
 
 from . import backends, host
@@ -157,7 +157,7 @@ def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> Launcher:
         case "deepspeed":
             return DeepSpeed(program, nodes)
         case "slurm":
-            return Srun(program, nodes, settings.kill_on_bad_exit)
+            return Srun(program, nodes, settings.launcher.ends != "nobody")
     timeout_s = math.ceil(settings.rendezvous.value_s * shrunk.time_scale)
     # Start-up is not scaled, so the rendezvous is too only where it is the scenario's subject.
     timeout_s = timeout_s if meets_late(shrunk.scenario) else max(timeout_s, 60)
@@ -193,8 +193,8 @@ def _patience_s(shrunk: Shrunk, settings: Settings, is_patient: bool) -> float:
     scenario, scale = shrunk.scenario, shrunk.time_scale
     timers_s = 3 * max(timeouts(scenario)) + max([f.after or 0 for f in scenario.faults], default=0)
     if scenario.stack.backend == "nccl":
-        timers_s += 2 * settings.pause_s + 3 * (
-            settings.heartbeat.value_s if settings.heartbeat else 0
+        timers_s += 2 * settings.watchdog.pause_s + 3 * (
+            settings.watchdog.heartbeat.value_s if settings.watchdog.heartbeat else 0
         )
     waiting_s = timers_s * scale if is_patient else min(timers_s * scale, _LONGEST_WAIT_S)
     attempt_s = (2 * shrunk.expected_s + waiting_s + 5) / scale + LAUNCHER_GRACE_S

@@ -104,12 +104,14 @@ def timeouts(scenario: Scenario) -> list[float]:
     found = [settings.process_group.value_s, settings.store.value_s]
     set_by_steps = (settings.timeout_set_by(step) for _, step in walk(scenario.program))
     found += [timeout.value_s for timeout in set_by_steps if timeout]
-    if settings.heartbeat and any(each.fault == "watchdog_stall" for each in scenario.faults):
-        found.append(settings.heartbeat.value_s)
+    if settings.watchdog.heartbeat and any(
+        each.fault == "watchdog_stall" for each in scenario.faults
+    ):
+        found.append(settings.watchdog.heartbeat.value_s)
     is_cut = any(fault.fault == "partition" for fault in scenario.faults)
     uses_infiniband = scenario.cluster.nodes > 1 and scenario.cluster.inter_node == "infiniband"
-    if is_cut and uses_infiniband and scenario.stack.backend == "nccl" and settings.ib_retry_s:
-        found.append(settings.ib_retry_s)
+    if is_cut and uses_infiniband and scenario.stack.backend == "nccl" and settings.nccl.ib_retry_s:
+        found.append(settings.nccl.ib_retry_s)
     if meets_late(scenario):
         found.append(settings.rendezvous.value_s)
     return found + ([settings.job.value_s] if settings.job else [])

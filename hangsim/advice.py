@@ -71,7 +71,7 @@ def timeout_keys(scenario: Scenario, timeout: Timeout) -> list[str]:
         return keys
     if timeout == settings.store and scenario.timeouts.store is None:
         return ["timeouts.process_group"]
-    if timeout == settings.nonblocking:
+    if timeout == settings.nccl.nonblocking:
         return []
     return [f"timeouts.{timeout.name}"]
 

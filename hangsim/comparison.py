@@ -9,7 +9,7 @@ from .diagnosis import Run
 from .faultinject.playing import as_played, backend_for, run
 from .scenarios import Expectation, Scenario
 from .scenarios.faults import KernelHang, WatchdogStall
-from .scenarios.loader import Source, load
+from .scenarios.files.loader import Source, load
 from .terminal import first_error
 
 

@@ -1,41 +1,4 @@
 """The faults, for Python: `Kill(ranks=2, at="all_reduce", nth=3)`."""
 
-from .scenarios.faults import (
-    CudaError,
-    Delay,
-    Error,
-    Exit,
-    Fault,
-    Freeze,
-    Hang,
-    KernelHang,
-    Kill,
-    Oom,
-    Partition,
-    ShmQuota,
-    Skip,
-    SlowLink,
-    StoreLoss,
-    StoreStall,
-    WatchdogStall,
-)
-
-__all__ = [
-    "CudaError",
-    "Delay",
-    "Error",
-    "Exit",
-    "Fault",
-    "Freeze",
-    "Hang",
-    "KernelHang",
-    "Kill",
-    "Oom",
-    "Partition",
-    "ShmQuota",
-    "Skip",
-    "SlowLink",
-    "StoreLoss",
-    "StoreStall",
-    "WatchdogStall",
-]
+from .scenarios.faults import *  # noqa: F403
+from .scenarios.faults import __all__ as __all__

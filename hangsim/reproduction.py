@@ -14,7 +14,7 @@ from .diagnosis import Run
 from .diagnosis.postmortem import Diagnosis, diagnose
 from .drafts import Draft, Drafts, Fields, exactly
 from .scenarios import RankSet, ScenarioError, load
-from .scenarios.versions import NEWEST
+from .scenarios.pytorch.versions import NEWEST
 from .simulator import simulate
 
 _MANY_CALLS = 20_000

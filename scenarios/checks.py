@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from .errors import Mistake, Path, quoted, way_out
 from .faults import Fault
 from .groups import Family
+from .pytorch.launchers import LAUNCHERS
+from .pytorch.versions import facts
 from .ranks import MAX_RANKS, RankSet
 from .scenario import Scenario
 from .settings import Settings
 from .steps import Collective, NewGroup, Rooted, Step, Transfer, walk
-from .versions import facts
 
 _NEEDS_NO_INIT = ("init", "work", "checkpoint", "loop", "sync")
 _ONCE = ("init", "new_group", "destroy")
-_NEEDS_NCCL = ("kernel_hang", "watchdog_stall")
 
 
 def mistakes(scenario: Scenario) -> list[Mistake]:
@@ -38,7 +38,7 @@ def _cluster_and_stack(scenario: Scenario) -> Iterator[Mistake]:
     if stack.eager_init and stack.backend == "nccl" and not facts(stack.torch).eager_init:
         problem = f"torch {stack.torch} has no device_id. Use torch 2.3 or later, or leave it out."
         yield Mistake(("stack", "eager_init"), problem)
-    if stack.max_restarts and stack.launcher != "torchrun":
+    if stack.max_restarts and not LAUNCHERS[stack.launcher].has_agents:
         problem = f"the launcher {quoted(stack.launcher)} restarts nothing. Use torchrun."
         yield Mistake(("stack", "max_restarts"), problem)
     try:
@@ -130,7 +130,7 @@ def _faults(scenario: Scenario) -> Iterator[Mistake]:
     for index, fault in enumerate(scenario.faults):
         path = ("faults", index)
         yield from _in_range(scenario, fault.ranks, (*path, "ranks"))
-        if fault.fault in _NEEDS_NCCL and scenario.stack.backend != "nccl":
+        if fault.needs_nccl and scenario.stack.backend != "nccl":
             problem = f"gloo has no kernels and no watchdog, so no {fault.fault}. Use hang."
             yield Mistake((*path, "fault"), problem)
         if fault.optimizer_step is not None:

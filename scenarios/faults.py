@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -24,6 +24,27 @@ from .ranks import RankSet
 from .steps import OPS
 from .units import format_duration, format_size
 
+# What `hangsim.faults` exports.
+__all__ = [
+    "CudaError",
+    "Delay",
+    "Error",
+    "Exit",
+    "Fault",
+    "Freeze",
+    "Hang",
+    "KernelHang",
+    "Kill",
+    "Oom",
+    "Partition",
+    "ShmQuota",
+    "Skip",
+    "SlowLink",
+    "StoreLoss",
+    "StoreStall",
+    "WatchdogStall",
+]
+
 CudaErrorKind = Literal["assert", "ecc", "unhandled", "illegal_access"]
 
 _TRIGGER_WORDS = {squashed(word): word for word in (*OPS, "rendezvous")}
@@ -40,6 +61,9 @@ class Fault(Model):
     given: a group's name in a scenario, a set of ranks in a script. With `repeat` it also strikes
     before every later such step, and again after each restart.
     """
+
+    needs_nccl: ClassVar[bool] = False
+    """Whether it strikes something that gloo does not have."""
 
     fault: str
     ranks: Ranks | None = None
@@ -138,11 +162,15 @@ class CudaError(Fault):
 class KernelHang(Fault):
     """The rank queues a collective that never runs."""
 
+    needs_nccl = True
+
     fault: Literal["kernel_hang"] = "kernel_hang"
 
 
 class WatchdogStall(Fault):
     """The rank's watchdog thread is stuck."""
+
+    needs_nccl = True
 
     fault: Literal["watchdog_stall"] = "watchdog_stall"
 

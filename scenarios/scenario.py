@@ -1,7 +1,7 @@
 """A scenario: a cluster, a software stack, a program that every rank runs, and faults."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
@@ -11,14 +11,19 @@ from .faults import AnyFault
 from .fields import Count, Limit, Model, Natural, Size, spelled
 from .groups import GroupSpec, Layout
 from .hardware import Hardware
+from .pytorch.launchers import LAUNCHERS
+from .pytorch.versions import NEWEST, parse_version
 from .ranks import RankSet
 from .steps import Step
-from .versions import NEWEST, parse_version
 
 FORMAT_VERSION = 1
 
 Backend = Literal["nccl", "gloo"]
-Launcher = Literal["none", "torchrun", "deepspeed", "slurm"]
+if TYPE_CHECKING:
+    Launcher = str
+else:
+    # Made of the table, so that a new row there is a new word of the language.
+    Launcher = Literal[tuple(LAUNCHERS)]
 Rendezvous = Literal["static", "c10d"]
 IntraNode = Literal["nvlink", "shm", "socket"]
 InterNode = Literal["infiniband", "socket"]

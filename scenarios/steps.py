@@ -208,3 +208,11 @@ def walk(steps: Sequence[Step], path: Path = ("program",)) -> Iterator[tuple[Pat
 def is_drawn(steps: Sequence[Step]) -> bool:
     """Whether one of these steps, or of those inside them, draws its duration."""
     return any(isinstance(getattr(step, "takes", None), Spread) for _, step in walk(steps))
+
+
+def repeats_after_restart(step: Step) -> bool:
+    """Whether a restarted job takes a step again on its way to the checkpoint that it resumes at.
+
+    A script sets itself up anew, and that includes the keys that it publishes in the store.
+    """
+    return step.op in ("init", "new_group", "set_timeout", "store_set")

@@ -148,7 +148,7 @@ class Communicator(Channel[Kernel]):
         socket = network.is_link("socket", members[sender], members[receiver]) & ~divided
         infiniband = network.is_link("infiniband", members[sender], members[receiver])
 
-        retry_s = job.settings.ib_retry_s
+        retry_s = job.settings.nccl.ib_retry_s
         for hit, own, peer, after_s in (
             (transmits & infiniband & (retry_s is not None), sender, receiver, retry_s),
             (transmits & socket, sender, receiver, None),

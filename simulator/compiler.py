@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .job import Job
 
 _BACKENDS: dict[str, type[Group]] = {"gloo": GlooGroup, "nccl": NcclGroup}
-_SET_UP = ("init", "new_group", "set_timeout")
 
 
 class Label:
@@ -65,7 +64,7 @@ class Compiler:
         for _, step in walk(self._scenario.program):
             if step is bookmark.step:
                 break
-            if step.op in _SET_UP:
+            if op.repeats_after_restart(step):
                 self._step(step)
 
         def jump(ranks: Ints) -> Ints:

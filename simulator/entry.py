@@ -5,7 +5,7 @@ import os
 from hangsim.diagnosis import Run
 from hangsim.diagnosis.lanes import lanes
 from hangsim.scenarios import Scenario, load
-from hangsim.scenarios.loader import Source
+from hangsim.scenarios.files.loader import Source
 
 from .simulation import play
 from .spans import follow

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hangsim.diagnosis import render
 from hangsim.scenarios import ScenarioError
+from hangsim.scenarios.pytorch.versions import release
 from hangsim.scenarios.steps import Communication, MonitoredBarrier
-from hangsim.scenarios.versions import release
 
 from .job import Job
 from .journal import Line, Message, timestamp

@@ -58,7 +58,7 @@ class NcclGroup(Group):
                 route = routes.Tree(self.job.network.node[self.members[0]])
             case _:
                 route = routes.Ring()
-        made_at_init = links in ("ring", "tree") and not self.job.settings.runtime_connect
+        made_at_init = links in ("ring", "tree") and not self.job.settings.nccl.runtime_connect
         connection = None if made_at_init else self._connection(links, self.members, rule, route)
         build = [] if self._eager else self._construction.actions(self.seat_of)
         return build + self._communicator.call(step, self.seat_of, route, cost, connection)
@@ -87,7 +87,7 @@ class NcclGroup(Group):
 
     def blocking_gate(self, members: Ints, rule: Rule, route: routes.Route | None = None) -> Gate:
         """A wait inside a call to NCCL. Only a non-blocking communicator puts a limit on it."""
-        job, timeout = self.job, self.job.settings.nonblocking
+        job, timeout = self.job, self.job.settings.nccl.nonblocking
         source = "ProcessGroupNCCL.cpp:3780"
         address = f"{job.network.host(0)}<{job.network.port(0)}>"
         warning = job.message("socket_refused", address=address)
@@ -159,7 +159,9 @@ class _Construction:
         has_local_peers = bool((nodes[:, 1:] == nodes[:, :-1]).any())
         if job.scenario.cluster.intra_node == "shm" and has_local_peers:
             # With runtime connection comes cuMem, which keeps these buffers out of /dev/shm.
-            sizes += [] if job.settings.runtime_connect else [_SHM_TRANSPORT_BYTES] * _SHM_CHANNELS
+            sizes += (
+                [] if job.settings.nccl.runtime_connect else [_SHM_TRANSPORT_BYTES] * _SHM_CHANNELS
+            )
         done = self._allocations_done
 
         def newcomers_only(action: Action) -> Action:

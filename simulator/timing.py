@@ -58,7 +58,7 @@ def nccl_cost(job: Job, members: Ints, step: Collective | Rooted | Transfer) -> 
     size = 4 if step.op == "barrier" else step.numel * DTYPE_BYTES[step.dtype]
     nodes, row_kind = _node_counts(job, members)
     ranks = members.shape[1]
-    forced = getattr(step, "algorithm", None) or job.settings.algorithm
+    forced = getattr(step, "algorithm", None) or job.settings.nccl.algorithm
     times = {"ring": [ring_s(job.fabric, step.op, size, ranks, count) for count in nodes]}
     if step.op in ("all_reduce", "barrier"):
         times["tree"] = [tree_s(job.fabric, size, ranks, count, bool(forced)) for count in nodes]

@@ -33,7 +33,7 @@ class Work:
 class Watchdog:
     def __init__(self, job: Job) -> None:
         size, settings = job.scenario.world_size, job.settings
-        poll_s = _BLOCKING_POLL_S if settings.blocking_wait else settings.facts.watchdog_poll_s
+        poll_s = _BLOCKING_POLL_S if not settings.watchdog.runs else settings.facts.watchdog_poll_s
         self.lag = ticks(poll_s / 2)
         """It polls, and so notices anything half a period late on average."""
         self.busy: Mask = np.zeros(size, np.bool_)
@@ -49,13 +49,13 @@ class Watchdog:
     def catch(self, group: Group, work: Work, error: Error) -> None:
         """A pending work has timed out or has an error."""
         job, settings = self._job, self._settings
-        if settings.blocking_wait:
+        if not settings.watchdog.runs:
             if settings.facts.blocking_wait_raises:
                 waiting = job.streams.syncing[work.ranks]
                 job.ranks.throw(unique(work.ranks[waiting]), error)
                 job.streams.defer(work.ranks[~waiting], error)
             return
-        if settings.error_handling == 0 and settings.facts.silent_when_unhandled:
+        if settings.watchdog.mode == 0 and settings.facts.silent_when_unhandled:
             return
         caught = self._caught.setdefault(group, np.zeros_like(self.busy))
         ranks = unique(work.ranks)
@@ -75,13 +75,17 @@ class Watchdog:
         )
         job.journal.write(ranks, status, "logged")
         self._signal_dump(ranks)
-        if settings.error_handling in (1, 3):
+        if settings.watchdog.mode in (1, 3):
             self.busy[ranks] = True
             job.later(
-                ranks, ticks(settings.pause_s), lambda due: self._tear_down(group, due, error)
+                ranks,
+                ticks(settings.watchdog.pause_s),
+                lambda due: self._tear_down(group, due, error),
             )
-        elif settings.error_handling == 2:
-            job.later(ranks, ticks(settings.pause_s), lambda due: self._abort_comms(group, due))
+        elif settings.watchdog.mode == 2:
+            job.later(
+                ranks, ticks(settings.watchdog.pause_s), lambda due: self._abort_comms(group, due)
+            )
 
     def notice_device_fault(self, group: Group, ranks: Ints) -> None:
         """Querying a faulted device throws on the watchdog's thread, which skips the pause."""
@@ -107,9 +111,9 @@ class Watchdog:
 
     def stall(self, ranks: Ints) -> None:
         """The monitor looks once a period, and needs two looks to see that nothing has moved."""
-        job, heartbeat = self._job, self._settings.heartbeat
+        job, heartbeat = self._job, self._settings.watchdog.heartbeat
         self._stalled[ranks] = self.busy[ranks] = True
-        if heartbeat is None or self._settings.blocking_wait:
+        if heartbeat is None or not self._settings.watchdog.runs:
             return
         period = ticks(heartbeat.value_s)
         prefix = self._prefix(job.groups[None])
@@ -143,7 +147,7 @@ class Watchdog:
     def _signal_dump(self, senders: Ints) -> None:
         """Every monitor that can read the signal dumps, and then ends its own process."""
         job = self._job
-        if not (self._settings.dump_on_timeout and self._settings.heartbeat):
+        if not (self._settings.watchdog.signals_dump and self._settings.watchdog.heartbeat):
             return
         job.later(senders, _DUMP_POLL, lambda own: self._dump(own, "this local rank"))
         heard = senders[~(job.store.lost | job.store.silent)[senders]]
@@ -177,7 +181,7 @@ class Watchdog:
         self._abort_after_dump(ranks, "collective timeout or exception")
 
     def _abort_after_dump(self, ranks: Ints, reason: str) -> None:
-        job, heartbeat = self._job, self._settings.heartbeat
+        job, heartbeat = self._job, self._settings.watchdog.heartbeat
         assert heartbeat is not None
         text = job.message("monitor_abort", prefix=self._prefix(job.groups[None]), reason=reason)
 

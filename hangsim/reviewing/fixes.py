@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, load, parse_size, walk
+from hangsim.scenarios.pytorch.versions import facts
 from hangsim.scenarios.steps import Communication, Loop
 from hangsim.scenarios.units import MAX_DURATION_S
-from hangsim.scenarios.versions import facts
 
 from .health import TIGHT_CHANCE, TOO_SHORT_CHANCE, Health
 from .probes import Site, sites, strike

@@ -25,7 +25,7 @@ def traps(scenario: Scenario) -> Iterator[Trap]:
         yield Trap(kind="ignored_variable", text=settings.why_unused(name))
     if stack.backend == "nccl" and (reason := settings.why_watchdog_ends_nothing):
         text = f"No timeout ends a collective: {reason}."
-        if settings.watchdog_timeout_is_fatal:
+        if settings.watchdog.timeout_is_fatal:
             text = f"Only the heartbeat monitor ends a timed-out collective, later: {reason}."
         yield Trap(kind="watchdog_off", text=text)
     if stack.backend == "gloo" and stack.max_restarts and settings.restart_finds_old_keys:

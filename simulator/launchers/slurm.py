@@ -31,7 +31,7 @@ class Slurm(Launcher):
 
         text = job.message("srun_failed", host=job.network.host, rank=lambda rank: rank, how=how)
         self.report(failed, text)
-        if job.settings.kill_on_bad_exit:
+        if job.settings.launcher.ends != "nobody":
             self.terminate(np.flatnonzero(job.ranks.alive))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hangsim.scenarios import Settings, Stack, Timeouts
-from hangsim.scenarios.versions import TABLE, facts, release
+from hangsim.scenarios.pytorch.versions import TABLE, facts, release
 
 
 def settings(**stack):
@@ -29,7 +29,7 @@ def test_default_timeout_depends_on_backend_and_release(backend, torch, seconds)
     ],
 )
 def test_watchdog_mode_follows_release_launcher_and_variable(torch, launcher, env, mode):
-    assert settings(torch=torch, launcher=launcher, env=env).error_handling == mode
+    assert settings(torch=torch, launcher=launcher, env=env).watchdog.mode == mode
 
 
 def test_variable_that_a_release_does_not_read_is_reported():

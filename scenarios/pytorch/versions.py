@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from .errors import quoted
+from ..errors import quoted
 
 OLDEST = "2.0"
 NEWEST = "2.13"

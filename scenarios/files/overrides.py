@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ..errors import Path, ScenarioError, dotted, quoted, way_out
+from ..scenario import Scenario
 from .document import Document, parse
-from .errors import Path, ScenarioError, dotted, quoted, way_out
-from .scenario import Scenario
 
 
 def parse_assignments(texts: Iterable[str], flag: str) -> dict[str, Any]:

@@ -9,16 +9,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from . import checks
+from .. import checks
+from ..errors import ScenarioError, quoted, way_out
+from ..expectation import Expectation
+from ..faults import AnyFault, Fault
+from ..scenario import Scenario
 from .document import MAX_BYTES, Document, decode, parse
-from .errors import ScenarioError, quoted, way_out
-from .expectation import Expectation
-from .faults import AnyFault, Fault
 from .overrides import override
-from .scenario import Scenario
 from .validation import placed, validate
 
-LIBRARY = Path(__file__).parent / "library"
+LIBRARY = Path(__file__).parents[1] / "library"
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from ..errors import Mistake, Path, ScenarioError, dotted, quoted
 from .document import Document
-from .errors import Mistake, Path, ScenarioError, dotted, quoted
 
 _MOST_SHOWN = 8
 _PROBLEMS = {

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from .errors import Path, ScenarioError, dotted, quoted
+from ..errors import Path, ScenarioError, dotted, quoted
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

@@ -1,0 +1,66 @@
+"""What each launcher does when one of its ranks fails. Both engines play a row of this table."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from .variables import Variables
+
+LAUNCHER_GRACE_S = 30.0
+"""Between a launcher's SIGTERM and its SIGKILL."""
+
+
+@dataclass(frozen=True)
+class LauncherRules:
+    """The program that starts a job's ranks. The defaults are those of one that then looks away."""
+
+    has_agents: bool = False
+    """torchrun's: they meet at a rendezvous and restart ranks. Each engine has a class for them."""
+    poll_s: float | None = None
+    """How often it looks at its ranks. None if it hears of an exit at once."""
+    reports: Literal["nobody", "every_rank", "first_of_node"] = "nobody"
+    """Which of the ranks that have failed it names."""
+    ends: Literal["nobody", "node", "job"] = "nobody"
+    """Whom it then sends SIGTERM, and SIGKILL after the grace."""
+    ends_only_with: str | None = None
+    """A variable without which it ends nobody."""
+    one_at_a_time: bool = False
+    """Whether it waits for each rank to be gone before it signals the next."""
+    grace_s: float = LAUNCHER_GRACE_S
+    failure_message: str | None = None
+    """What it prints of a failed rank: the name of a format in `diagnosis.messages`."""
+    signal_message: str | None = None
+    """Likewise, of each rank that it signals."""
+
+
+LAUNCHERS = {
+    "none": LauncherRules(),
+    "torchrun": LauncherRules(
+        has_agents=True,
+        reports="every_rank",
+        ends="node",
+        failure_message="torchrun_failed",
+        signal_message="torchrun_signal",
+    ),
+    "deepspeed": LauncherRules(
+        poll_s=1.0,
+        reports="first_of_node",
+        ends="node",
+        one_at_a_time=True,
+        failure_message="deepspeed_failed",
+        signal_message="deepspeed_kill",
+    ),
+    "slurm": LauncherRules(
+        reports="every_rank",
+        ends="job",
+        ends_only_with="SLURM_KILL_BAD_EXIT",
+        failure_message="srun_failed",
+    ),
+}
+
+
+def launcher_rules(name: str, variables: Variables) -> LauncherRules:
+    """A launcher's row, as its variables change it."""
+    rules = LAUNCHERS[name]
+    if rules.ends_only_with and not variables.flag(rules.ends_only_with, False):
+        return replace(rules, ends="nobody")
+    return rules

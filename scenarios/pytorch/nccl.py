@@ -1,0 +1,170 @@
+"""What ProcessGroupNCCL makes of its release and its variables."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .timeouts import Timeout
+from .variables import Variables
+from .versions import Facts, facts
+
+DUMP_WAIT = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"
+DUMP_WAITS_IN_A_PAUSE = 4
+HEARTBEAT = "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"
+
+Ends = Literal["nothing", "communicator", "process"]
+
+_ENDS_BY_MODE: tuple[Ends, ...] = ("nothing", "process", "communicator", "process")
+_BLOCKING_POLL_S = 0.01
+
+
+@dataclass(frozen=True)
+class WatchdogRules:
+    """What happens to a rank whose collective times out or fails, in the order that it happens.
+
+    The engines act on these fields, and know nothing of modes and variables.
+    """
+
+    mode: int
+    """The value of ASYNC_ERROR_HANDLING in force. It is for messages: `ends` says what it does."""
+    mode_source: str
+    runs: bool
+    """Whether there is a watchdog thread at all. BLOCKING_WAIT leaves it out."""
+    raises_in_wait: bool
+    """Without that thread: whether a plain collective raises when its time is up."""
+    poll_s: float
+    logs: bool
+    """Whether the thread reacts to a failure. If not, nothing below happens."""
+    signals_dump: bool
+    """Whether it then tells every rank's monitor, through the store, to dump."""
+    pause_s: float
+    """Between its logging a failure and its ending anything."""
+    ends: Ends
+    heartbeat: Timeout | None
+    """The period of the monitor, a thread that watches the watchdog. None where none runs.
+
+    It sees that the watchdog is stuck at its second look, and so after one to two periods. One
+    period after that, or after a signal to dump, it aborts the process.
+    """
+    dump_poll_s: float = 1.0
+    """How often the monitor looks for that signal."""
+
+    @property
+    def timeout_is_fatal(self) -> bool:
+        """Even in mode 0 the monitor ends a process, once a timeout has made it dump."""
+        if not self.runs:
+            return self.raises_in_wait
+        return self.ends != "nothing" or self.signals_dump
+
+
+@dataclass(frozen=True)
+class NcclRules:
+    """How a rank's NCCL backend behaves."""
+
+    watchdog: WatchdogRules
+    nonblocking: Timeout | None
+    """The limit on building a communicator, which only non-blocking ones have."""
+    runtime_connect: bool
+    """Whether an algorithm's links are connected at their first use."""
+    algorithm: str | None
+    """The one that NCCL_ALGO asks for."""
+    ib_retry_s: float | None
+    """How long InfiniBand retries a transmission; None is for ever."""
+
+
+def nccl_rules(
+    torch: str,
+    variables: Variables,
+    *,
+    heartbeat: Timeout | None = None,
+    under_torchrun: bool = False,
+) -> NcclRules:
+    """`heartbeat` is one that a scenario gives. `under_torchrun` adds what torchrun would set."""
+    known = facts(torch)
+    watchdog = _watchdog(torch, variables, heartbeat, under_torchrun)
+    nonblocking = _nonblocking(torch, variables)
+    runtime_connect = known.runtime_connect and variables.flag("NCCL_RUNTIME_CONNECT", True)
+    algorithm = variables.text("NCCL_ALGO").lower()
+    exponent = variables.number("NCCL_IB_TIMEOUT", known.ib_timeout, most=31)
+    retries = variables.number("NCCL_IB_RETRY_CNT", 7, most=7)
+    return NcclRules(
+        watchdog=watchdog,
+        nonblocking=nonblocking,
+        runtime_connect=runtime_connect,
+        algorithm=algorithm if algorithm in ("ring", "tree") else None,
+        ib_retry_s=4.096e-6 * 2**exponent * retries if exponent else None,
+    )
+
+
+def _watchdog(
+    torch: str, variables: Variables, heartbeat: Timeout | None, under_torchrun: bool
+) -> WatchdogRules:
+    known = facts(torch)
+    blocking_wait = variables.flag(
+        f"{known.variable_prefix}BLOCKING_WAIT", variables.flag("NCCL_BLOCKING_WAIT", False)
+    )
+    mode, mode_source = _mode(torch, variables, under_torchrun)
+    heartbeat = _heartbeat(torch, variables, heartbeat)
+    dumps = known.dump_on_timeout is not None and variables.flag(
+        "TORCH_NCCL_DUMP_ON_TIMEOUT", known.dump_on_timeout
+    )
+    return WatchdogRules(
+        mode=mode,
+        mode_source=mode_source,
+        runs=not blocking_wait,
+        raises_in_wait=blocking_wait and known.blocking_wait_raises,
+        poll_s=_BLOCKING_POLL_S if blocking_wait else known.watchdog_poll_s,
+        logs=not (mode == 0 and known.silent_when_unhandled),
+        signals_dump=dumps and heartbeat is not None,
+        pause_s=_pause_s(known, variables, dumps, heartbeat),
+        ends=_ENDS_BY_MODE[mode],
+        heartbeat=heartbeat,
+    )
+
+
+def _mode(torch: str, variables: Variables, under_torchrun: bool) -> tuple[int, str]:
+    known = facts(torch)
+    name = f"{known.variable_prefix}ASYNC_ERROR_HANDLING"
+    if name not in variables and under_torchrun:
+        return 1, f"torchrun sets {name}=1"
+    for candidate in (name, "NCCL_ASYNC_ERROR_HANDLING"):
+        if candidate in variables:
+            return variables.number(candidate, 0, most=3), variables.assignment(candidate)
+    return known.error_handling, f"torch {torch}'s default"
+
+
+def _heartbeat(torch: str, variables: Variables, given: Timeout | None) -> Timeout | None:
+    known = facts(torch)
+    if known.heartbeat_s is None:
+        return None
+    if not variables.flag("TORCH_NCCL_ENABLE_MONITORING", known.monitoring or bool(given)):
+        return None
+    default = Timeout("heartbeat", known.heartbeat_s, f"torch {torch}'s default")
+    return given or _timeout(variables, "heartbeat", HEARTBEAT) or default
+
+
+def _pause_s(known: Facts, variables: Variables, dumps: bool, heartbeat: Timeout | None) -> float:
+    match known.pause:
+        case "second":
+            return 1.0
+        case "heartbeat_if_dumping" if dumps and heartbeat:
+            return heartbeat.value_s
+        case "until_dumped" if dumps:
+            return min(1.0, variables.number(DUMP_WAIT, 60_000) / 1000)
+        case "fixed":
+            return DUMP_WAITS_IN_A_PAUSE * variables.number(DUMP_WAIT, 15_000) / 1000
+    return 0.0
+
+
+def _nonblocking(torch: str, variables: Variables) -> Timeout | None:
+    if not variables.flag("TORCH_NCCL_USE_COMM_NONBLOCKING", False):
+        return None
+    given = _timeout(variables, "nonblocking", "TORCH_NCCL_NONBLOCKING_TIMEOUT")
+    default_s = facts(torch).nonblocking_timeout_s
+    if given or default_s is None:
+        return given
+    return Timeout("nonblocking", default_s, f"torch {torch}'s default")
+
+
+def _timeout(variables: Variables, timeout: str, name: str) -> Timeout | None:
+    seconds = variables.number(name, 0)
+    return Timeout(timeout, float(seconds), name) if seconds else None
