@@ -4,6 +4,7 @@ Imports only `scenarios`. Both engines report through this package, so their Run
 `postmortem` reads real logs and dumps; it is imported only when asked for.
 """
 
+from .causality import LOGGED, SIMULATED, SUPERVISED, ErrorOrder, ErrorStamp
 from .explanation import awaited, explain
 from .grammar import predicate
 from .messages import render, wording_of
@@ -22,12 +23,18 @@ from .run import (
     status_of,
 )
 from .signs import classify
-from .waitgraph import Blame, WaitGraph, minority
+from .vote import Vote, minority
+from .waitgraph import Blame, WaitGraph
 
 __all__ = [
+    "LOGGED",
+    "SIMULATED",
+    "SUPERVISED",
     "Attempt",
     "Blame",
     "EndedBy",
+    "ErrorOrder",
+    "ErrorStamp",
     "Event",
     "Fate",
     "FaultRow",
@@ -35,6 +42,7 @@ __all__ = [
     "RankRow",
     "Run",
     "Span",
+    "Vote",
     "Wait",
     "WaitGraph",
     "awaited",

@@ -1,7 +1,5 @@
 """The wait-for graph, and the culprits that follow from it."""
 
-from collections import Counter
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -102,15 +100,6 @@ class WaitGraph:
             & RankSet.union(waits[at].on for at in component)
             for component in networkx.strongly_connected_components(graph)
         )
-
-
-def minority(calls: Mapping[int, Hashable]) -> RankSet:
-    """Of the ranks' calls at one sequence number, who differs from most. On a tie, everyone."""
-    counts = Counter(calls.values()).most_common(2)
-    if len(counts) < 2:
-        return _NOBODY
-    (commonest, most), (_, next_most) = counts
-    return RankSet(rank for rank, call in calls.items() if most == next_most or call != commonest)
 
 
 def _mask(ranks: RankSet) -> int:

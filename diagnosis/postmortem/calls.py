@@ -1,10 +1,11 @@
 """Which call each rank was in when the job failed, as far as its own messages say."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .failure import WAITING, Failure, seconds_between
+from ..causality import WAITING
+from ..vote import Vote
+from .failure import Failure, seconds_between
 from .operations import SAME_SIZE_EVERYWHERE, op_named
 from .sightings import Sighting
 
@@ -82,8 +83,8 @@ class Calls:
     def commonest(self) -> Call:
         """The call that most of the first failure's ranks were in."""
         calls = [call for call in self.of_failure if call.op] or self.of_failure
-        counts = Counter((call.seq, call.signature) for call in calls)
-        return max(calls, key=lambda call: counts[call.seq, call.signature])
+        usual = Vote.of((call.seq, call.signature) for call in calls).commonest
+        return next(call for call in calls if (call.seq, call.signature) == usual)
 
 
 def _shows_waiting(sighting: Sighting) -> bool:

@@ -1,12 +1,13 @@
 """Lays the ranks' dumps side by side, to find the first collective on which they part."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 
 from hangsim.scenarios import RankSet, Symptom
 
 from ..run import Wait
-from ..waitgraph import WaitGraph, minority
+from ..vote import Vote, minority
+from ..waitgraph import WaitGraph
 from .dumps import Dump, Entry
 from .result import Evidence, Verdict
 
@@ -70,7 +71,8 @@ def _mismatch(group: _Group) -> Finding | None:
         odd = minority({rank: entry.signature for rank, entry in calls.items()})
         if not odd or all(entry.is_pending is False for entry in calls.values()):
             continue
-        usual = Counter(entry.signature for entry in calls.values()).most_common(1)[0][0]
+        vote = Vote.of(entry.signature for entry in calls.values())
+        usual = vote.commonest
         one, other = (
             next(rank for rank, entry in calls.items() if (entry.signature == usual) is wanted)
             for wanted in (False, True)
@@ -81,10 +83,10 @@ def _mismatch(group: _Group) -> Finding | None:
         )
         reason = f"rank {one} called {calls[one].signature} where rank {other} called {usual}"
         unheard = len(group.members) - len(calls)
-        if len(odd) == len(calls) and unheard:
+        if vote.is_tie and unheard:
             verdict = Verdict(f"{reason}, but too few dumps show which is odd.", evidence=evidence)
         else:
-            sure = len(calls) - len(odd) > len(odd) + unheard
+            sure = vote.stands_without(unheard)
             reason += ", as most did." if sure else "."
             verdict = Verdict(reason, odd, "high" if sure else "medium", "mismatch", evidence)
         what = f"The ranks of group {group.name} made different calls as collective {seq}"

@@ -7,23 +7,9 @@ from dataclasses import dataclass
 
 from hangsim.scenarios import Symptom
 
+from ..causality import LOGGED, WAITING
 from .sightings import Sighting
 from .transcript import Transcript
-
-OWN: tuple[Symptom, ...] = (
-    "shm_exhausted",
-    "oom",
-    "cuda_error",
-    "mismatch",
-    "setup_error",
-    "user_error",
-    "killed",
-    "heartbeat_timeout",
-)
-"""What happens to a rank by itself. Where nothing shows the order, the earlier here came first."""
-TIMEOUTS: tuple[Symptom, ...] = ("rendezvous_timeout", "store_timeout", "collective_timeout")
-WAITING: tuple[Symptom, ...] = ("network_error", *TIMEOUTS, "peer_lost", "store_lost")
-"""What happens to a rank because of others."""
 
 _TOGETHER_S = 10
 _YEAR_S = 365 * 86400
@@ -135,7 +121,7 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
     candidates = strong or [each for each in errors if not each.weak] or errors
     by_symptom = {
         symptom: alike
-        for symptom in ((*OWN, *WAITING) if strong else (*WAITING, *reversed(OWN)))
+        for symptom in ((*LOGGED.own, *WAITING) if strong else (*WAITING, *reversed(LOGGED.own)))
         if (alike := sorted((e for e in candidates if e.symptom == symptom), key=_earliness))
     }
     if not by_symptom:
@@ -144,7 +130,7 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
     originals = {
         symptom: [
             each
-            for each in (alike if symptom in OWN else firsts[symptom].of_writers)
+            for each in (alike if symptom in LOGGED.own else firsts[symptom].of_writers)
             if not any(other != symptom and firsts[other].precede(each) for other in firsts)
         ]
         for symptom, alike in by_symptom.items()
@@ -153,7 +139,7 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
     echoes = Counter(each.symptom for each in errors if not each.weak and each.symptom != symptom)
     return Failure(
         symptom,
-        (originals[symptom] if symptom in OWN else None) or by_symptom[symptom],
+        (originals[symptom] if symptom in LOGGED.own else None) or by_symptom[symptom],
         [echo for echo, _ in echoes.most_common() if echo],
     )
 
@@ -179,18 +165,18 @@ class _Firsts:
         own = self._of_rank.get((other.file, other.rank))
         if own and other.rank is not None and own.place < other.place:
             return True
-        if symptom in OWN and other.symptom not in OWN:
+        if symptom in LOGGED.own and other.symptom not in LOGGED.own:
             return False
         if self._earliest.shows("gloo_timeout") and other.shows("gloo_refused"):
             return True
         # A death is often logged after the closed connections that it caused. So is gloo's timeout,
         # which closes them first.
-        if symptom in ("peer_lost", "store_lost", "network_error") and (
-            other.symptom in OWN or other.shows("gloo_timeout")
+        if LOGGED.may_echo(symptom) and (
+            other.symptom in LOGGED.own or other.shows("gloo_timeout")
         ):
             return False
         if (elapsed_s := seconds_between(self._earliest, other)) is not None:
-            return elapsed_s > 1
+            return LOGGED.is_later(elapsed_s)
         # Files are often joined end to end, so order says little about two ranks' own errors.
         first = self._in_file.get(other.file)
         by_order = other.rank is None or other.symptom == "heartbeat_timeout"

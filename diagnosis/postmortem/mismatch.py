@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ..waitgraph import minority
+from ..vote import Vote, minority
 from .calls import Call, Fingerprint
 from .inquiry import Inquiry
 from .operations import POINT_TO_POINT
@@ -24,21 +24,23 @@ def timed_out(inquiry: Inquiry) -> Verdict | None:
     for (_, seq), calls in meetings.items():
         sized = all(call.signature != call.op for call in calls.values())
         names = {rank: call.signature if sized else call.op for rank, call in calls.items()}
-        odd = minority(names)
-        is_tie = len(odd) == len(calls)
+        vote, odd = Vote.of(names.values()), minority(names)
         unheard = inquiry.roster.world_size - len(calls)
-        outvoted = len(calls) - len(odd) > len(odd) + unheard
-        if not odd or (unheard and not outvoted) or (seq is None and len(odd) > 1):
+        if (
+            not odd
+            or (unheard and not vote.stands_without(unheard))
+            or (seq is None and len(odd) > 1)
+        ):
             continue
         one = odd.first
         others = (rank for rank in calls if names[rank] != names[one])
         other = min(others, key=lambda rank: rank in odd)
-        rest = f"rank {other}" if is_tie else "the others"
+        rest = f"rank {other}" if vote.is_tie else "the others"
         return Verdict(
             f"rank {one} called {names[one]} where {rest} called {names[other]}."
-            + " Neither side is the majority." * is_tie,
+            + " Neither side is the majority." * vote.is_tie,
             odd,
-            "high" if seq is not None and not is_tie else "medium",
+            "high" if seq is not None and not vote.is_tie else "medium",
             "mismatch",
             (
                 calls[one].sighting.as_evidence("one call"),

@@ -9,10 +9,11 @@ from hangsim.scenarios import RankSet, ScenarioError
 from hangsim.scenarios.errors import quoted
 from hangsim.scenarios.ranks import MAX_RANKS
 
+from ..causality import WAITING
 from . import comparison, dumps
 from .calls import Calls
 from .culprits import verdict_of
-from .failure import WAITING, first_failure, weighed
+from .failure import first_failure, weighed
 from .inquiry import Inquiry
 from .remedies import next_steps
 from .result import Confidence, Diagnosis, Verdict

@@ -1,12 +1,12 @@
 """The facts of the first failure, and the sentence that states them."""
 
-from collections import Counter
-
 from hangsim.scenarios import RankSet, format_duration, parse_duration
 from hangsim.scenarios.scenario import Backend
 
+from ..causality import TIMEOUTS
+from ..vote import Vote
 from .calls import Fingerprint
-from .failure import TIMEOUTS, Failure, exit_code
+from .failure import Failure, exit_code
 from .inquiry import Inquiry
 from .result import Diagnosis
 from .sightings import Sighting
@@ -43,8 +43,8 @@ def summarise(inquiry: Inquiry) -> Diagnosis:
     failure, roster = inquiry.failure, inquiry.roster
     call = inquiry.calls.commonest
     op, seq = call.op, call.seq
-    if own := Counter(each.fields["own"] for each in failure.sightings if "own" in each.fields):
-        seq, op, _ = Fingerprint.of(own.most_common(1)[0][0])
+    if own := [each.fields["own"] for each in failure.sightings if "own" in each.fields]:
+        seq, op, _ = Fingerprint.of(Vote.of(own).commonest)
     timeout_s = None
     if failure.symptom in (*TIMEOUTS, "heartbeat_timeout"):
         alike = [each for each in inquiry.sightings if each.symptom == failure.symptom]
