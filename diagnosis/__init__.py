@@ -1,13 +1,15 @@
 """What became of a job and why: the Run, the wait-for graph, and the stack's messages.
 
-Imports only `scenarios`. Both engines report through this package, so their Runs compare.
-`postmortem` reads real logs and dumps; it is imported only when asked for.
+Imports only `scenarios`. Both engines report through this package, and judge by its `causality`
+and `vote`, so their Runs compare. `postmortem` reads real logs and dumps; it builds on all the
+rest, and is imported only when asked for.
 """
 
+from .catalogue.messages import render, wording_of
+from .catalogue.signs import classify
 from .causality import LOGGED, SIMULATED, SUPERVISED, ErrorOrder, ErrorStamp
 from .explanation import awaited, explain
 from .grammar import predicate
-from .messages import render, wording_of
 from .run import (
     Attempt,
     EndedBy,
@@ -19,10 +21,10 @@ from .run import (
     Run,
     Span,
     Wait,
+    first_error_row,
     fold,
     status_of,
 )
-from .signs import classify
 from .vote import Vote, minority
 from .waitgraph import Blame, WaitGraph
 
@@ -48,6 +50,7 @@ __all__ = [
     "awaited",
     "classify",
     "explain",
+    "first_error_row",
     "fold",
     "minority",
     "predicate",

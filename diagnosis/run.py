@@ -238,6 +238,15 @@ class Run(Record):
         return [f"{wanted}, took {format_duration(took_s)}"] if took_s > within_s + slack_s else []
 
 
+def first_error_row(run: Run) -> RankRow | None:
+    """The first error, as a row of the rank that had it."""
+    if run.message is not None and run.reported_by is not None:
+        own = {"ranks": RankSet([run.reported_by]), "symptom": run.symptom, "message": run.message}
+        return run.rank(run.reported_by).model_copy(update=own)
+    rows = [row for attempt in run.attempts for row in attempt.ranks] + run.ranks
+    return next((row for row in rows if row.message and row.symptom == run.symptom), None)
+
+
 def status_of(rows: Iterable[RankRow]) -> Status:
     fates = {row.fate for row in rows}
     if "stuck" in fates:

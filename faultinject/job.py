@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hangsim.diagnosis import wording_of
-from hangsim.diagnosis.messages import FORMATS
+from hangsim.diagnosis.catalogue.messages import FORMATS
 from hangsim.scenarios import Fault, Timeout
 from hangsim.scenarios.pytorch.versions import NEWEST, OLDEST, release
 

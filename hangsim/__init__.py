@@ -1,6 +1,9 @@
 """Reproduce distributed PyTorch hangs, in a simulator and on real processes.
 
-This package is the public API, the command line and the reports; it may import all the others.
+This package is the public API. Its folders are layers, and each imports only those after it: `cli`,
+`reports`, `reviewing`, `experiments`, the engines `simulator` and `faultinject`, `diagnosis`, and
+`scenarios`.
+
 Names load on first use, so that importing hangsim (as pytest does for its plugin) costs nothing.
 """
 
@@ -8,11 +11,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .comparison import Comparison as Comparison
-    from .comparison import crosscheck as crosscheck
     from .diagnosis import Run as Run
     from .diagnosis.postmortem import Diagnosis as Diagnosis
     from .diagnosis.postmortem import diagnose as diagnose
+    from .experiments.comparison import Comparison as Comparison
+    from .experiments.comparison import crosscheck as crosscheck
     from .faultinject.errors import UnsupportedError as UnsupportedError
     from .faultinject.injection import inject as inject
     from .faultinject.playing import run as run
@@ -26,14 +29,14 @@ if TYPE_CHECKING:
     from .simulator import simulate as simulate
 
 _HOMES = {
-    "Comparison": ".comparison",
+    "Comparison": ".experiments.comparison",
     "Diagnosis": ".diagnosis.postmortem",
     "Review": ".reviewing",
     "Run": ".diagnosis",
     "Scenario": ".scenarios",
     "ScenarioError": ".scenarios",
     "UnsupportedError": ".faultinject.errors",
-    "crosscheck": ".comparison",
+    "crosscheck": ".experiments.comparison",
     "diagnose": ".diagnosis.postmortem",
     "inject": ".faultinject.injection",
     "library": ".scenarios",

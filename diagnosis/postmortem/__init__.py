@@ -1,9 +1,13 @@
 """What happened in a failed job, from its logs and Flight Recorder dumps.
 
-Logs go through `sources` (packing and encoding), `blocks` (what is worth reading), `lines`
-(prefixes and damage) and `sightings` (the catalogue's messages) into a `transcript`. Then `failure`
-orders the errors, `roster` settles who wrote them, and `culprits` finds who is to blame, by the
-rules in `absence`, `mismatch`, `store` and `exits`. Dumps go through `dumps` and `comparison`.
+`reader` takes the input through these layers, each of which imports only those before it:
+
+1. `sources` opens files, `operations` names calls, and `result` is what is found in the end.
+2. `logs` finds the catalogue's messages; `dumps` finds the call on which the ranks part.
+3. `reconstruction` settles which error was first, who wrote it, and who was in which call.
+4. `blame` names the culprits; `wording` says what happened and what to try.
+
+May import the rest of `diagnosis`, and `scenarios`.
 """
 
 from .reader import diagnose

@@ -10,18 +10,18 @@ from hangsim.scenarios.errors import quoted
 from hangsim.scenarios.ranks import MAX_RANKS
 
 from ..causality import WAITING
-from . import comparison, dumps
-from .calls import Calls
-from .culprits import verdict_of
-from .failure import first_failure, weighed
-from .inquiry import Inquiry
-from .remedies import next_steps
+from .blame.culprits import verdict_of
+from .dumps import comparison, loading
+from .logs.sightings import Sighting
+from .logs.transcript import MOST_SIGHTINGS, Transcript
+from .reconstruction.calls import Calls
+from .reconstruction.failure import first_failure, weighed
+from .reconstruction.inquiry import Inquiry
+from .reconstruction.roster import Roster
 from .result import Confidence, Diagnosis, Verdict
-from .roster import Roster
-from .sightings import Sighting
 from .sources import Source, Unreadable, find
-from .summary import summarise
-from .transcript import MOST_SIGHTINGS, Transcript
+from .wording.remedies import next_steps
+from .wording.summary import summarise
 
 Path = str | os.PathLike[str]
 Progress = Callable[[float], None]
@@ -66,7 +66,7 @@ def diagnose(
 
 def _read(
     sources: list[Source], notes: list[str], progress: Progress | None
-) -> tuple[Transcript, list[dumps.Dump]]:
+) -> tuple[Transcript, list[loading.Dump]]:
     transcript, recorded = Transcript(), {}
     total = sum(source.size_bytes for source in sources)
     done = 0
@@ -83,8 +83,8 @@ def _read(
             chunks = source.chunks(count, notes)
             start = next(chunks, b"")
             content = itertools.chain([start], chunks)
-            if dumps.is_dump(start):
-                dump = dumps.read(source, content)
+            if loading.is_dump(start):
+                dump = loading.read(source, content)
                 recorded[dump.rank] = dump
             else:
                 transcript.read(source.name, source.rank, content)
@@ -115,7 +115,7 @@ def _with_dumps(
     diagnosis: Diagnosis,
     verdict: Verdict | None,
     finding: comparison.Finding,
-    recorded: list[dumps.Dump],
+    recorded: list[loading.Dump],
 ) -> tuple[Diagnosis, Verdict | None]:
     """The logs say what failed first. For a wait, the surer of the two says who was awaited."""
     entry, timed_out = finding.entry, finding.symptom == "collective_timeout"

@@ -1,4 +1,8 @@
-"""The `hangsim` command: one file a command, each importing its engine only when it runs."""
+"""The `hangsim` command.
+
+`commands` has a file for each command; the modules beside it hold the options, files and exit
+statuses that they share. May import the rest of hangsim, and only `__main__` imports it.
+"""
 
 import sys
 from typing import Annotated
@@ -8,7 +12,7 @@ import typer
 from hangsim.faultinject.errors import UnsupportedError
 from hangsim.scenarios import ScenarioError
 
-from . import crosscheck, diagnose, doctor, inject, library, record, review, run, simulate
+from .commands import crosscheck, diagnose, doctor, inject, library, record, review, run, simulate
 from .output import BAD_INPUT, HOST_CANNOT, complain
 
 app = typer.Typer(

@@ -44,7 +44,7 @@ def save_pictures(
 ) -> None:
     """Serves `--html` and `--trace`. For a crosscheck, `beside` is the simulated Run."""
     if html or trace:
-        from hangsim import pages
+        from hangsim.reports import pages
 
         runs = [beside, run] if beside else [run]
         if html:

@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import typer
 
-from hangsim import terminal
 from hangsim.diagnosis import Run
+from hangsim.reports import terminal
 from hangsim.scenarios import Expectation
+
+if TYPE_CHECKING:
+    from hangsim.experiments.advice import Advice
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
@@ -33,7 +37,7 @@ def report(
     expectations: Sequence[Expectation | None],
     *,
     as_json: bool,
-    advice: Sequence[terminal.Advice] = (),
+    advice: Sequence["Advice"] = (),
 ) -> None:
     """Prints the Run; exits 1 if a check failed."""
     failures = failed_checks(run, expectations)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-from hangsim.advice import round_up, timeout_keys
+from hangsim.experiments.advice import round_up, timeout_keys
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, walk
 from hangsim.scenarios.steps import is_drawn
 from hangsim.simulator.odds import odds

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable
 
-from hangsim.advice import as_flags
+from hangsim.experiments.advice import as_flags
 from hangsim.scenarios import format_duration
 
 from .result import Fix, Probe, Review

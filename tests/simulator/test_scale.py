@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hangsim import ScenarioError, load, simulate, terminal
+from hangsim import ScenarioError, load, simulate
+from hangsim.reports import terminal
 from hangsim.scenarios.draws import draw
 from hangsim.scenarios.steps import Spread
 

@@ -1,0 +1,290 @@
+"""Finds the catalogue's messages among a log's lines, with their fields and their writer."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from hangsim.diagnosis.catalogue.phrases import squeezed
+from hangsim.diagnosis.catalogue.signs import SIGNS, Sign
+from hangsim.scenarios import RankSet, Symptom
+from hangsim.scenarios.ranks import MAX_RANKS
+
+from ..operations import op_named
+from ..result import Evidence
+from .lines import Line
+
+EXCEPTION = Sign("exception", "user_error", role="wrapper")
+
+_LONGEST_QUOTE = 400
+_MOST_PARTS = 16
+_NEAR, _WITHIN_WRAPPER = 60, 700
+"""How far apart two parts of one message can be, in squeezed characters."""
+_ORDER = {sign: place for place, sign in enumerate((*SIGNS, EXCEPTION))}
+_EXCEPTION = re.compile(
+    r"(?:^|(?<=[\s:\"]))(?<!raise )(?<!except )(?:[a-z_][\w]{0,40}\.){0,8}"
+    r"(?P<exception>(?:[A-Z]\w{0,60})?(?:Error|Exception)|StopIteration|KeyboardInterrupt)"
+    r"(?::(?: |$)|\s*$)",
+    re.ASCII,
+)
+_FRAME = re.compile(r"\.py,line\d")
+_CALL = re.compile(r"distributed_c10d\.py,line\d{1,7},in([a-z_]{1,24})")
+_LAUNCHERS = frozenset(
+    {"time_limit", "host_oom", "stopped"}.union(
+        sign.name
+        for sign in SIGNS
+        if sign.name.startswith(("torchrun_", "deepspeed_", "srun_", "spawn_", "mpirun_"))
+    )
+)
+_RANK_FIELDS = ("rank", "local", "local_rank", "other", "sender", "size")
+
+
+@dataclass(slots=True)
+class Sighting:
+    """One message in a log."""
+
+    file: str
+    line: int
+    text: str
+    signs: frozenset[str]
+    fields: dict[str, str]
+    symptom: Symptom | None
+    weak: bool
+    rank: int | None
+    """The writer's global rank."""
+    label: int | None
+    at_s: int | None
+    uncaught: bool
+    """Whether torch's own hook or a dying watchdog printed it, so that it ended the process."""
+    stands_for_many: bool
+    """Whether Ray has folded other ranks' copies into it."""
+    place: int = 0
+    """Counts up through the logs. Lines do not order a log that has lost its newlines."""
+
+    def number(self, field: str) -> int | None:
+        return int(self.fields[field]) if field in self.fields else None
+
+    def shows(self, *signs: str) -> bool:
+        return not self.signs.isdisjoint(signs)
+
+    def as_evidence(self, shows: str) -> Evidence:
+        return Evidence(file=self.file, line=self.line, rank=self.rank, text=self.text, shows=shows)
+
+    @property
+    def is_launchers(self) -> bool:
+        """Whether something outside the ranks wrote it."""
+        return not self.signs.isdisjoint(_LAUNCHERS) or "agent" in self.fields
+
+    @property
+    def local(self) -> int | None:
+        """The writer's rank within the group that the message is about."""
+        return self.number("local")
+
+    @property
+    def listed_ranks(self) -> RankSet:
+        try:
+            return RankSet.parse(self.fields.get("ranks", "").strip(",-"))
+        except ValueError:
+            return RankSet()
+
+    @property
+    def group(self) -> str | None:
+        """The group's name, which is "0" for the default group."""
+        name = self.fields.get("pg")
+        if name is None:
+            key = re.search(r"default_pg/(\w+)//", self.fields.get("keys", ""))
+            return key[1] if key else None
+        return "0" if name.endswith("(default_pg)") else name.partition("(")[0]
+
+    @property
+    def op(self) -> str | None:
+        return op_named(self.fields.get("op") or self.fields.get("function", ""))
+
+
+class _Hit(NamedTuple):
+    start: int
+    end: int
+    sign: Sign
+    fields: dict[str, str]
+
+
+def sightings_in(lines: list[Line], file: str) -> list[Sighting]:
+    """In the order written."""
+    page = _Page(_untangled(lines))
+    places = {id(line): place for place, line in enumerate(lines)}
+    found = []
+    for hits in page.messages():
+        line = page.line_at(hits[0].start)
+        names = {hit.sign.name for hit in hits}
+        says_nothing = names == {"prefix"} or (names == {"traceback"} and line.rank is None)
+        if line.counts and not says_nothing:
+            found.append((places[id(line)], page.sighting(hits, file)))
+    return [sighting for _, sighting in sorted(found, key=lambda pair: pair[0])]
+
+
+def _untangled(lines: list[Line]) -> list[Line]:
+    """Each writer's lines together. One that names no writer stays with the line before it."""
+    by_writer: dict[tuple[int | None, int | None], list[Line]] = {}
+    rank = None
+    for line in lines:
+        if line.rank is not None or line.opens:
+            rank = line.rank
+        by_writer.setdefault((line.label, rank), []).append(line)
+    return [line for own in by_writer.values() for line in own]
+
+
+class _Page:
+    """Lines, squeezed into one text so that a phrase may run from one into the next."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        self._lines = lines
+        self._starts: list[int] = []
+        parts: list[str] = []
+        length = 0
+        for line in lines:
+            part = squeezed(line.text)
+            if part[:1].isdigit() and parts and parts[-1][-1:].isdigit():
+                part = f"\0{part}"
+            self._starts.append(length)
+            parts.append(part)
+            length += len(part)
+        self._parts = parts
+        self._text = "".join(parts)
+
+    def line_at(self, position: int) -> Line:
+        return self._lines[self._index(position)]
+
+    def messages(self) -> Iterator[list[_Hit]]:
+        hits = [*self._exceptions(), *(hit for sign in SIGNS for hit in self._hits(sign))]
+        message: list[_Hit] = []
+        for hit in sorted(hits, key=lambda hit: hit.start):
+            if message and not self._continues(message, hit):
+                yield message
+                message = []
+            message.append(hit)
+        if message:
+            yield message
+
+    def sighting(self, hits: list[_Hit], file: str) -> Sighting:
+        first = self._index(hits[0].start)
+        line = self._lines[first]
+        names = frozenset(hit.sign.name for hit in hits)
+        fields = {key: value for hit in reversed(hits) for key, value in hit.fields.items()}
+        for key in _RANK_FIELDS:
+            if not 0 <= int(fields.get(key, 0)) < MAX_RANKS:
+                del fields[key]
+        telling = min(hits, key=lambda hit: (not hit.sign.symptom, _ORDER[hit.sign]))
+        raised = "exception" in names
+        # A warning quotes the error that it met, and is still only a warning.
+        weak = not raised and (telling.sign.weak or "store_warning" in names)
+        last = self._index(hits[-1].end - 1)
+        return Sighting(
+            file=file,
+            line=line.number,
+            text=self._quote(hits[0], telling),
+            signs=_shared(names),
+            fields=fields,
+            symptom=telling.sign.symptom,
+            weak=weak,
+            rank=line.rank,
+            label=line.label,
+            at_s=line.at_s,
+            uncaught=(raised and line.rank is not None) or "watchdog_exit" in names,
+            stands_for_many=any(
+                "across cluster]" in each.text for each in self._lines[first : last + 2]
+            ),
+        )
+
+    def _index(self, position: int) -> int:
+        return bisect_right(self._starts, position) - 1
+
+    def _hits(self, sign: Sign) -> list[_Hit]:
+        """Where two of a sign's phrases match the same words, the first listed is taken."""
+        taken = bytearray()
+        hits = []
+        for phrase in sign.phrases:
+            if phrase.anchor not in self._text:
+                continue
+            taken = taken or bytearray(len(self._text))
+            for match in phrase.pattern.finditer(self._text):
+                start, end = match.span()
+                if taken.find(1, start, end) < 0:
+                    taken[start:end] = b"\1" * (end - start)
+                    hits.append(_Hit(start, end, sign, match.groupdict()))
+        return hits
+
+    def _exceptions(self) -> Iterator[_Hit]:
+        """The last lines of tracebacks, each with the call into torch.distributed that raised."""
+        open_tracebacks: dict[tuple[int | None, int | None], dict[str, str]] = {}
+        for start, line, part in zip(self._starts, self._lines, self._parts, strict=True):
+            writer, text = (line.rank, line.label), line.text
+            if "Traceback (most" in text:
+                ignored = "ignored" in open_tracebacks.get(writer, ())
+                open_tracebacks[writer] = {"ignored" if ignored else "traced": ""}
+            elif "Exception ignored" in text:
+                open_tracebacks[writer] = {"ignored": ""}
+            if _FRAME.search(part):
+                fields = open_tracebacks.setdefault(writer, {"traced": ""})
+                if call := _CALL.search(part):
+                    fields.setdefault("function", call[1])
+                if "distributed/elastic/agent" in part or "distributed/elastic/rendez" in part:
+                    fields["agent"] = ""
+            may_raise = "Error" in text or "Exception" in text or "Int" in text or "Stop" in text
+            for match in _EXCEPTION.finditer(text) if may_raise else ():
+                is_head = not text[: match.start()].strip()
+                if writer in open_tracebacks or is_head or match["exception"] == "RuntimeError":
+                    fields = open_tracebacks.pop(writer, {}) | match.groupdict()
+                    at = start + len(squeezed(text[: match.start()]))
+                    yield _Hit(at, at + len(squeezed(match[0])), EXCEPTION, fields)
+                    break
+
+    def _continues(self, message: list[_Hit], hit: _Hit) -> bool:
+        signs = [each.sign for each in message]
+        is_over = (
+            signs[0].role == "alone" or signs[-1].name == "progress" or len(signs) > _MOST_PARTS
+        )
+        if is_over or hit.sign is EXCEPTION or hit.sign.role == "alone":
+            return False
+        first, last = self._index(message[0].start), self._index(hit.start)
+        writer = self._lines[first]
+        for line in self._lines[first + 1 : last + 1]:
+            if line.opens or line.rank not in (None, writer.rank) or line.label != writer.label:
+                return False
+        gap = hit.start - max(each.end for each in message)
+        if hit.sign in signs:
+            # Another phrase of the same message, unless the fields say it is a second message.
+            seen = {key for each in message for key in each.fields}
+            return first == last and gap <= _NEAR and seen.isdisjoint(hit.fields)
+        if hit.sign.name == "prefix":
+            return first == last and signs == [EXCEPTION]
+        wrapped = any(sign.role == "wrapper" for sign in signs)
+        if signs == [EXCEPTION] and first != last:
+            # Any exception is a wrapper, so only what follows at once is taken as its text.
+            return (
+                gap <= _NEAR
+                and hit.start - self._starts[first] <= 2 * _NEAR
+                and not (self._lines[last].rank is None and writer.rank is not None and gap > 20)
+            )
+        return gap <= (_WITHIN_WRAPPER if wrapped else _NEAR)
+
+    def _quote(self, first: _Hit, telling: _Hit) -> str:
+        """The words that tell most, with as much of their line as fits."""
+        index = self._index(telling.start)
+        last = self._index(telling.end - 1) if telling.sign.role == "alone" else index
+        text, begin = self._lines[index].text, 0
+        if len(text) > _LONGEST_QUOTE:
+            # Squeezing shortens a line about evenly, which is enough to find the place again.
+            offset = max(first.start, telling.start - 200) - self._starts[index]
+            begin = max(0, offset * len(text) // len(self._parts[index]) - 80)
+        end = begin + _LONGEST_QUOTE
+        following = (line.text[:_LONGEST_QUOTE] for line in self._lines[index + 1 : last + 1])
+        quote = " ".join(" ".join([text[begin:end], *following]).split())
+        return "..." * (begin > 0) + quote[:_LONGEST_QUOTE] + "..." * (end < len(text))
+
+
+@cache
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """One copy of each combination, as a large job has a hundred thousand sightings."""
+    return names

@@ -1,0 +1,30 @@
+"""All that is known of a failure, for the rules that look for its culprits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hangsim.scenarios import RankSet
+
+from ..logs.sightings import Sighting
+from .calls import Calls
+from .failure import Failure
+from .roster import Roster
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    failure: Failure
+    sightings: list[Sighting]
+    roster: Roster
+    calls: Calls
+    skimmed: bool
+    """Whether some repeats of an error were not read."""
+
+    @cached_property
+    def waiting(self) -> RankSet:
+        """The ranks that say they were waiting for others, and so are victims."""
+        return RankSet(self.calls.by_rank)
+
+    @cached_property
+    def quiet(self) -> RankSet:
+        return self.roster.world - self.waiting

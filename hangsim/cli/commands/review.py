@@ -1,0 +1,94 @@
+"""`hangsim review`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from hangsim.reports import terminal
+from hangsim.scenarios import ScenarioError
+
+from ..files import check_pictures, save
+from ..options import HtmlOption, JsonOption, ScenarioArgument, SetOption, request
+from ..output import CHECK_FAILED, complain
+
+if TYPE_CHECKING:
+    from hangsim.reviewing import Review
+
+_VERDICT_STYLE = {"too_short": "bold red", "tight": "yellow", "ok": "green", "too_long": "yellow"}
+
+
+def review(
+    scenario: ScenarioArgument,
+    sets: SetOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if a timeout is too short.")
+    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print for a pull request.")] = False,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Are this job's timeouts right? Finds out by simulating, and offers lines to paste."""
+    from hangsim import reviewing
+    from hangsim.reports.progress import share_done
+    from hangsim.reviewing import wording
+
+    if markdown and as_json:
+        raise ScenarioError("--markdown and --json both print to standard output. Keep one.")
+    check_pictures(html, None, [scenario])
+    job = request(scenario, sets, None, None).scenario
+    with share_done(f"Reviewing {job.name}") as progress:
+        found = reviewing.review(job, progress=progress)
+    if as_json:
+        print(found.to_json())
+    elif markdown:
+        print(terminal.printable(wording.markdown(found)), end="")
+    else:
+        _show(found)
+    if html:
+        from hangsim.reports.pages import review_page
+
+        save(html, review_page(found))
+    if check and found.failures:
+        complain("\n".join(f"FAILED: {failure}" for failure in found.failures))
+        raise typer.Exit(CHECK_FAILED)
+
+
+def _show(found: "Review") -> None:
+    from hangsim.reviewing import wording
+
+    out = terminal.console()
+    title = Text.assemble(
+        (terminal.printable(found.scenario), "bold"), (f" ({found.world_size:,} ranks)", "dim")
+    )
+    terminal.paragraph(out, title + Text(f": {terminal.printable(found.summary)}"))
+    out.print()
+    terminal.print_trimmed(out, _table(wording.TIMEOUT_HEADINGS, wording.timeout_rows(found)))
+    for source in wording.sources(found):
+        terminal.paragraph(out, Text(f"  {terminal.printable(source)}", "dim"))
+    if rows := wording.probe_rows(found):
+        terminal.paragraph(out, f"\n{wording.probe_caption(found)}:")
+        terminal.print_trimmed(out, _table(wording.PROBE_HEADINGS, rows))
+    out.print()
+    traps = [trap.text for trap in found.traps]
+    terminal.print_sections(out, [("Unguarded", wording.unguarded_lines(found)), ("Traps", traps)])
+    for fix in found.fixes:
+        out.print(Text(f"\nFix: {fix.title}", "bold"))
+        for line in fix.lines:
+            out.print(Text(f"    {terminal.printable(line)}", "cyan"), soft_wrap=True)
+        for line in (f"Simulated: {fix.outcome}", f"In the scenario: {wording.as_scenario(fix)}"):
+            terminal.paragraph(out, Text(f"  {terminal.printable(line)}", "dim"))
+    if found.notes:
+        terminal.paragraph(out, Text("\n" + "\n".join(found.notes), "dim"))
+
+
+def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(
+            *(Text(terminal.printable(cell), _VERDICT_STYLE.get(cell, "")) for cell in row)
+        )
+    return table

@@ -1,0 +1,44 @@
+"""`hangsim simulate`."""
+
+import time
+
+from ..files import check_pictures, save_pictures
+from ..options import (
+    ExpectOption,
+    FaultOption,
+    HtmlOption,
+    JsonOption,
+    LogsOption,
+    ScenarioArgument,
+    SetOption,
+    TraceOption,
+    request,
+)
+from ..output import report
+
+_ADVICE_BUDGET_S = 1.5
+
+
+def simulate(
+    scenario: ScenarioArgument,
+    sets: SetOption = None,
+    faults: FaultOption = None,
+    expects: ExpectOption = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    trace: TraceOption = None,
+    logs: LogsOption = None,
+) -> None:
+    """Play a scenario in virtual time, and explain how it ends."""
+    from hangsim import simulator
+    from hangsim.experiments.advice import advise
+
+    check_pictures(html, trace, [scenario])
+    asked = request(scenario, sets, faults, expects)
+    began = time.perf_counter()
+    run = simulator.simulate(asked.scenario, logs=logs, spans=bool(html or trace))
+    trials = int(_ADVICE_BUDGET_S / (time.perf_counter() - began))
+    run = run.model_copy(update={"notes": run.notes + asked.notes})
+    save_pictures(html, trace, run)
+    advice = [] if as_json else advise(asked.scenario, run, trials)
+    report(run, [asked.scenario.expect, asked.expectation], as_json=as_json, advice=advice)

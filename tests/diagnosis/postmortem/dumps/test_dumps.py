@@ -1,0 +1,144 @@
+"""Flight Recorder dumps: real ones from gloo, and made-up ones in NCCL's form."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hangsim.diagnosis.postmortem import diagnose
+from hangsim.scenarios import ScenarioError
+
+REAL = Path(__file__).parents[2] / "samples" / "flight-recorder"
+GROUPS = {"0": [0, 1, 2, 3], "1": [0, 1], "2": [2, 3]}
+
+
+def entry(seq, *, group="0", op="all_reduce", done=True, size=8):
+    return {
+        "process_group": (group, "undefined"),
+        "collective_seq_id": seq,
+        "profiling_name": f"nccl:{op}",
+        "input_sizes": [[size]],
+        "input_dtypes": ["Float"],
+        "state": "completed" if done else "scheduled",
+        "retired": done,
+        "timeout_ms": 600_000,
+    }
+
+
+def dumped(folder, entries_of_ranks, groups=GROUPS):
+    for rank, entries in entries_of_ranks.items():
+        config = {name: {"ranks": str(ranks)} for name, ranks in groups.items() if rank in ranks}
+        content = {"version": "2.4", "pg_config": config, "entries": entries}
+        (folder / f"nccl_trace_rank_{rank}").write_bytes(pickle.dumps(content))
+    return diagnose(folder)
+
+
+DONE, STUCK = [entry(1)], [entry(1), entry(2, done=False)]
+
+
+@pytest.mark.parametrize("form", ["pickle", "json"])
+def test_real_dumps_show_the_rank_that_skipped_a_collective(form):
+    diagnosis = diagnose(REAL / form)
+    assert (diagnosis.symptom, diagnosis.culprits, diagnosis.confidence) == (
+        "mismatch",
+        [2],
+        "high",
+    )
+    assert (diagnosis.op, diagnosis.seq, diagnosis.backend) == ("all_reduce", 5, "gloo")
+
+
+def test_stack_in_a_dump_gives_the_line_of_the_script():
+    assert "called at train.py:7" in diagnose(REAL / "pickle").evidence[1].text
+
+
+@pytest.mark.parametrize("ranks", [[0], [2], [1, 2]])
+def test_too_few_dumps_name_nobody(ranks):
+    assert diagnose(REAL / "pickle" / f"rank_{rank}" for rank in ranks).culprits == []
+
+
+def test_dumps_name_the_culprit_of_logs_that_cannot(tmp_path):
+    shutil.copytree(REAL / "json", tmp_path / "dumps")
+    (tmp_path / "job.out").write_text("Timed out waiting 4000ms for recv operation to complete")
+    diagnosis = diagnose(tmp_path)
+    assert (diagnosis.symptom, diagnosis.timeout_s) == ("collective_timeout", 4)
+    assert (diagnosis.culprits, diagnosis.seq) == ([2], 5)
+
+
+def test_rank_that_never_enqueued_the_call_is_the_culprit(tmp_path):
+    diagnosis = dumped(tmp_path, {0: STUCK, 1: DONE, 2: STUCK, 3: STUCK})
+    assert (diagnosis.symptom, diagnosis.culprits) == ("collective_timeout", [1])
+    assert (diagnosis.seq, diagnosis.timeout_s) == (2, 600)
+
+
+def test_rank_that_waits_in_another_group_is_a_victim(tmp_path):
+    in_pair = [*DONE, entry(1, group="2", done=False)]
+    assert dumped(tmp_path, {0: STUCK, 1: STUCK, 2: in_pair, 3: DONE}).culprits == [3]
+
+
+def test_groups_entered_in_different_orders_are_a_cycle(tmp_path):
+    entries = {rank: [entry(1, group=name, done=False)] for rank, name in enumerate("01")}
+    diagnosis = dumped(tmp_path, entries, {"0": [0, 1], "1": [0, 1]})
+    assert (diagnosis.culprits, diagnosis.cause) == ([0, 1], "cycle")
+
+
+def test_only_rank_without_a_dump_is_the_culprit(tmp_path):
+    assert dumped(tmp_path, {0: STUCK, 1: STUCK, 2: STUCK}).culprits == [3]
+
+
+def test_nobody_is_named_when_all_enqueued_the_same_call(tmp_path):
+    diagnosis = dumped(tmp_path, dict.fromkeys(range(4), STUCK))
+    assert (diagnosis.symptom, diagnosis.culprits) == ("collective_timeout", [])
+
+
+def test_dumps_of_a_healthy_job_show_no_failure(tmp_path):
+    uneven = {rank: [entry(1, op="all_to_all", size=rank)] for rank in range(4)}
+    assert dumped(tmp_path, uneven).symptom is None
+
+
+def test_list_that_torch_2_2_dumps_is_read(tmp_path):
+    for rank, last in enumerate((2, 2, 1)):
+        entries = [
+            {"pg_id": 0, "seq_id": seq, "profiling_name": "nccl:broadcast", "state": state}
+            for seq, state in zip(range(1, last + 1), ("completed", "scheduled"), strict=False)
+        ]
+        (tmp_path / f"nccl_trace_rank_{rank}").write_bytes(pickle.dumps(entries, protocol=2))
+    assert diagnose(tmp_path).culprits == [2]
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_loading_a_dump_runs_no_code(protocol, tmp_path):
+    class MakesAFile:
+        def __reduce__(self):
+            return open, (str(tmp_path / "made"), "w")
+
+    (tmp_path / "rank_0").write_bytes(pickle.dumps({"entries": [MakesAFile()]}, protocol))
+    with pytest.raises(ScenarioError, match="more than plain data"):
+        diagnose(tmp_path / "rank_0")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ((REAL / "pickle" / "rank_0").read_bytes()[:900], "no Flight Recorder dump"),
+        ((REAL / "json" / "rank_0.json").read_bytes()[:900], "no Flight Recorder dump"),
+        (pickle.dumps({"loss": 2.5}), "no list of entries"),
+        (json.dumps({"entries": [{"state": 3}]}).encode(), "an entry's state"),
+        (b'{"entries": ' + b"[" * 200_000, "nested too deeply"),
+        (b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.", "a key that is no string"),
+        (b"\x80\x02Nr\xff\xff\xff\x7f.", "no list of entries"),
+    ],
+    ids=["cut pickle", "cut json", "other data", "wrong type", "deep json", "deep key", "far memo"],
+)
+def test_bad_dump_is_refused_with_the_reason(content, problem, tmp_path):
+    (tmp_path / "rank_0").write_bytes(content)
+    with pytest.raises(ScenarioError, match=f"rank_0: .*{problem}"):
+        diagnose(tmp_path / "rank_0")
+
+
+def test_dump_whose_name_has_no_rank_is_refused(tmp_path):
+    shutil.copy(REAL / "pickle" / "rank_0", tmp_path / "trace.pkl")
+    with pytest.raises(ScenarioError, match="End its name in the rank"):
+        diagnose(tmp_path / "trace.pkl")
