@@ -10,7 +10,7 @@ MOST_LANES = 12
 
 
 class Lane(NamedTuple):
-    """It shows what the lowest of its ranks did."""
+    """Ranks that share a row of a picture. It shows what the lowest of them did."""
 
     ranks: RankSet
     row: RankRow

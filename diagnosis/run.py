@@ -24,6 +24,8 @@ Fate = Literal["completed", "exited", "raised", "aborted", "killed", "terminated
 
 
 class Record(BaseModel):
+    """A part of a result. Its validator is built on first use, to keep start-up short."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -83,7 +85,7 @@ class Event(Record):
 
 
 class Span(Record):
-    """What one rank's main thread did for a while. `loop` stands for passes that are not shown."""
+    """What one rank's main thread did for a while. `loop` stands for iterations not shown."""
 
     rank: int
     start_s: float
@@ -105,7 +107,10 @@ class Attempt(Record):
 
 
 class Run(Record):
-    """After restarts, `ranks` are the last attempt's; the first error is the first attempt's."""
+    """What became of one job: how it ended, its first error, and the ranks that caused it.
+
+    After restarts, `ranks` are the last attempt's; the first error is the first attempt's.
+    """
 
     # A real Run has more fields, and must not lose them when it is read back as a Run.
     model_config = ConfigDict(extra="allow")

@@ -15,6 +15,8 @@ _NOBODY = RankSet()
 
 @dataclass(frozen=True)
 class Blame:
+    """The ranks that a job's trouble goes back to, and the rule that found them."""
+
     ranks: RankSet
     reason: Reason
 

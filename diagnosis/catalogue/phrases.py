@@ -38,6 +38,8 @@ def squeezed(text: str) -> str:
 
 @dataclass(frozen=True)
 class Phrase:
+    """Some words of a message, with `{fields}` where ranks, timeouts and the like stand."""
+
     template: str
 
     @cached_property

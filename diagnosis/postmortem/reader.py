@@ -14,12 +14,12 @@ from .blame.culprits import verdict_of
 from .dumps import comparison, loading
 from .logs.sightings import Sighting
 from .logs.transcript import MOST_SIGHTINGS, Transcript
-from .reconstruction.calls import Calls
+from .reconstruction.calls import LoggedCalls
 from .reconstruction.failure import first_failure, weighed
 from .reconstruction.inquiry import Inquiry
 from .reconstruction.roster import Roster
 from .result import Confidence, Diagnosis, Verdict
-from .sources import Source, Unreadable, find
+from .sources import InputFile, Unreadable, find
 from .wording.remedies import next_steps
 from .wording.summary import summarise
 
@@ -55,8 +55,8 @@ def diagnose(
     transcript.stated_world_size = max(transcript.stated_world_size, len(dumped))
     roster = Roster(transcript, sightings, world_size)
     diagnosis, verdict = _from_logs(transcript, sightings, roster)
-    if recorded and (finding := comparison.compare(recorded, roster.world | dumped)):
-        diagnosis, verdict = _with_dumps(diagnosis, verdict, finding, recorded)
+    if recorded and (divergence := comparison.compare(recorded, roster.world | dumped)):
+        diagnosis, verdict = _with_dumps(diagnosis, verdict, divergence, recorded)
     elif recorded:
         notes.append("The dumps agree with each other, and show no call that is still pending.")
     if transcript.skimmed:
@@ -65,7 +65,7 @@ def diagnose(
 
 
 def _read(
-    sources: list[Source], notes: list[str], progress: Progress | None
+    sources: list[InputFile], notes: list[str], progress: Progress | None
 ) -> tuple[Transcript, list[loading.Dump]]:
     transcript, recorded = Transcript(), {}
     total = sum(source.size_bytes for source in sources)
@@ -104,7 +104,9 @@ def _from_logs(
     failure = first_failure(sightings)
     if failure is None:
         return Diagnosis(symptom=None, explanation="No failure shows in this input"), None
-    inquiry = Inquiry(failure, sightings, roster, Calls(sightings, failure), transcript.skimmed)
+    inquiry = Inquiry(
+        failure, sightings, roster, LoggedCalls(sightings, failure), transcript.skimmed
+    )
     verdict = verdict_of(inquiry)
     if transcript.overflowed and failure.symptom in WAITING:
         verdict = Verdict(f"only the first {MOST_SIGHTINGS:,} messages were kept.")
@@ -114,25 +116,25 @@ def _from_logs(
 def _with_dumps(
     diagnosis: Diagnosis,
     verdict: Verdict | None,
-    finding: comparison.Finding,
+    divergence: comparison.Divergence,
     recorded: list[loading.Dump],
 ) -> tuple[Diagnosis, Verdict | None]:
     """The logs say what failed first. For a wait, the surer of the two says who was awaited."""
-    entry, timed_out = finding.entry, finding.symptom == "collective_timeout"
+    entry, timed_out = divergence.entry, divergence.symptom == "collective_timeout"
     if diagnosis.symptom is None:
         backend = next((d.backend for d in recorded if d.backend in ("nccl", "gloo")), None)
-        fields = {"symptom": finding.symptom, "explanation": finding.what, "backend": backend}
+        fields = {"symptom": divergence.symptom, "explanation": divergence.what, "backend": backend}
         facts = {
             "op": entry.op,
             "seq": entry.seq,
             "timeout_s": entry.timeout_s if timed_out else None,
         }
-        return Diagnosis.model_validate(fields | facts), finding.verdict
+        return Diagnosis.model_validate(fields | facts), divergence.verdict
     if diagnosis.symptom not in ("collective_timeout", "peer_lost", "mismatch"):
         return diagnosis, verdict
     if diagnosis.seq is None:
         diagnosis = diagnosis.model_copy(update={"op": entry.op, "seq": entry.seq})
-    verdicts = [finding.verdict, verdict] if verdict else [finding.verdict]
+    verdicts = [divergence.verdict, verdict] if verdict else [divergence.verdict]
     return diagnosis, min(verdicts, key=lambda each: get_args(Confidence).index(each.confidence))
 
 

@@ -27,7 +27,10 @@ class Evidence(BaseModel):
 
 
 class Diagnosis(BaseModel):
-    """A field is None where the input does not show it. Ranks are global."""
+    """What failed first in a job, and which ranks caused it.
+
+    A field is None where the input does not show it. Ranks are global.
+    """
 
     model_config = ConfigDict(frozen=True)
 

@@ -66,7 +66,9 @@ class Unreadable(ScenarioError):
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
+    """A log or a Flight Recorder dump, before it is known which."""
+
     path: Path | None
     """None for standard input."""
     named: bool
@@ -129,21 +131,21 @@ class Source:
             yield from (decoder.decode(chunk).encode() for chunk in chunks)
 
 
-def find(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
+def find(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
     """Each file once: those named, those in the folders named, and standard input for `-`."""
-    found: dict[str, Source] = {}
+    found: dict[str, InputFile] = {}
     for path in paths:
         given = os.fspath(path)
         if given == "-":
-            found[given] = Source(None, named=True)
+            found[given] = InputFile(None, named=True)
         elif os.path.isdir(given):
             files = list(_files_in(given))
             if not files:
                 raise ScenarioError(f"{given}: this folder holds no logs. Name a log or a dump.")
             for file in files:
-                found.setdefault(os.path.realpath(file), Source(file, named=False))
+                found.setdefault(os.path.realpath(file), InputFile(file, named=False))
         elif os.path.exists(given):
-            found[os.path.realpath(given)] = Source(Path(given), named=True)
+            found[os.path.realpath(given)] = InputFile(Path(given), named=True)
         else:
             raise ScenarioError(
                 f"{given}: no such file or folder. Name a log, a dump or a folder, "
@@ -195,6 +197,8 @@ def _standard_input() -> contextlib.AbstractContextManager[IO[bytes]]:
 
 
 class _Counted(io.RawIOBase):
+    """A file that tells how much of it was read, so that a packed log shows progress too."""
+
     def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
         self._file = file
         self._on_read = on_read

@@ -13,6 +13,8 @@ from hangsim.scenarios.files.loader import Source, load
 
 
 class Comparison(BaseModel):
+    """How one scenario ended in the simulator, and on real processes."""
+
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1

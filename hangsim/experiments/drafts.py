@@ -27,6 +27,8 @@ class Draft:
 
 
 class Drafts:
+    """The small jobs that might fail as a diagnosed one did, with as few ranks as that takes."""
+
     def __init__(self, diagnosis: Diagnosis) -> None:
         self._diagnosis = diagnosis
         named = diagnosis.culprits[0] if diagnosis.culprits else None

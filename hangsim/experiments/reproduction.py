@@ -23,6 +23,8 @@ _MANY_CALLS = 20_000
 
 @dataclass(frozen=True)
 class Reproduction:
+    """A scenario file that fails as a diagnosed job did, and how closely."""
+
     yaml: str
     same: list[str]
     """What simulating it gave that the log has too."""

@@ -10,7 +10,7 @@ from hangsim.scenarios.steps import Communication, Loop
 from hangsim.scenarios.units import MAX_DURATION_S
 
 from .health import TIGHT_CHANCE, TOO_SHORT_CHANCE, Health
-from .probes import Site, sites, strike
+from .probes import ProbePoint, probe_points, strike
 from .result import Fix, Probe
 from .wording import percent
 
@@ -52,8 +52,12 @@ def long_then_short(scenario: Scenario) -> Iterator[Fix]:
         return
     program[main + 1]["timeout"] = format_duration(later_s)
     after = Health(load(scenario, {"program": program}))
-    hangs = (site for site in sites(after.scenario) if site.fault == "hang" and not site.first_pass)
-    hang = next((site for site in hangs if site.path[1] == main + 2), None)
+    hangs = (
+        point
+        for point in probe_points(after.scenario)
+        if point.fault == "hang" and not point.first_iteration
+    )
+    hang = next((point for point in hangs if point.path[1] == main + 2), None)
     probe, outcome = strike(after.scenario, hang) if hang else None, _healthy(after)
     if outcome and probe and (noticed_s := probe.noticed_after_s) and noticed_s < start_up_s / 2:
         step = f"{{op: set_timeout, timeout: {format_duration(later_s)}}}"
@@ -70,7 +74,7 @@ def long_then_short(scenario: Scenario) -> Iterator[Fix]:
 
 
 def guards(
-    scenario: Scenario, unguarded: dict[Site, Probe], tick: Callable[[], None]
+    scenario: Scenario, unguarded: dict[ProbePoint, Probe], tick: Callable[[], None]
 ) -> Iterator[Fix]:
     """Lets the watchdog see the hangs that it would miss."""
     known, stack = facts(scenario.stack.torch), scenario.stack
@@ -98,12 +102,12 @@ def guards(
     changed = load(scenario, overrides)
     outcome = _healthy(Health(changed))
     still: set[str] = set()
-    for site in unguarded:
-        index = int(site.path[1])
+    for point in unguarded:
+        index = int(point.path[1])
         index += "program" in overrides and index > init
-        probe = strike(changed, replace(site, path=("program", index, *site.path[2:])))
+        probe = strike(changed, replace(point, path=("program", index, *point.path[2:])))
         if probe is None or probe.reason:
-            still.add(unguarded[site].path)
+            still.add(unguarded[point].path)
         tick()
     before = {probe.path for probe in unguarded.values()}
     if outcome and still != before:

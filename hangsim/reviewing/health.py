@@ -15,7 +15,7 @@ from hangsim.simulator.stopwatch import (
     waits_for_a_straggler,
 )
 
-from .result import TimeoutRow, Verdict
+from .result import TimeoutRow, TimeoutVerdict
 
 TOO_SHORT_CHANCE = 1e-2
 TIGHT_CHANCE = 1e-4
@@ -32,6 +32,8 @@ _NO_WAIT = LongestWait(0.0, "", None)
 
 
 class Health:
+    """A job without faults: how long its ranks wait, and whether a timeout would kill it."""
+
     def __init__(self, scenario: Scenario, tick: Callable[[float], None] = lambda _: None) -> None:
         self.scenario = scenario
         self.settings = Settings(scenario.stack, scenario.timeouts)
@@ -77,7 +79,7 @@ class Health:
     def longest(self, timeout: Timeout) -> LongestWait:
         return _longest_of(self.waits, self.covered_by(timeout))
 
-    def overrides(self, *verdicts: Verdict) -> dict[str, Any]:
+    def overrides(self, *verdicts: TimeoutVerdict) -> dict[str, Any]:
         """What to `--set` so that the timeouts with these verdicts get their recommended values."""
         return {
             key: format_duration(row.recommended_s)
@@ -98,7 +100,7 @@ class Health:
         return harmless
 
     @cached_property
-    def _drawn_waits(self) -> dict[Timeout, LongestWait]:
+    def _waits_with_a_straggler(self) -> dict[Timeout, LongestWait]:
         return self.waits | waits_for_a_straggler(self.scenario)
 
     def _row(self, timeout: Timeout) -> TimeoutRow:
@@ -108,13 +110,13 @@ class Health:
             typical_s = max(typical_s, self.odds.value_for(covered, 0.5))
             rare_s = self.odds.value_for(covered, TIGHT_CHANCE)
         if typical_s > longest.seconds:
-            longest = _longest_of(self._drawn_waits, covered)
+            longest = _longest_of(self._waits_with_a_straggler, covered)
         margin, tight_margin = RECOMMENDED_MARGIN, TIGHT_MARGIN
         if timeout.name == "job":
             margin = tight_margin = JOB_MARGIN
         needed_s = round_up(max(margin * typical_s, rare_s, SHORTEST_RECOMMENDED_S))
         chance, _ = self.chance(dict.fromkeys(covered, timeout.value_s))
-        verdict: Verdict = "ok"
+        verdict: TimeoutVerdict = "ok"
         if chance >= TOO_SHORT_CHANCE:
             verdict = "too_short"
         elif chance > TIGHT_CHANCE or timeout.value_s < tight_margin * typical_s:

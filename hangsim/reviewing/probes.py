@@ -16,33 +16,35 @@ _PROBED = "<probed>"
 
 
 @dataclass(frozen=True)
-class Site:
+class ProbePoint:
+    """Where a probe strikes: one rank, just before the `nth` time that it comes to one step."""
+
     path: Path
     step: Step
     rank: int
     fault: Literal["hang", "kill"]
     nth: int
-    first_pass: bool = False
+    first_iteration: bool = False
 
 
-def sites(scenario: Scenario) -> list[Site]:
-    return list(_sites(scenario, scenario.program, ("program",), scenario.world, 1))
+def probe_points(scenario: Scenario) -> list[ProbePoint]:
+    return list(_probe_points(scenario, scenario.program, ("program",), scenario.world, 1))
 
 
-def strike(scenario: Scenario, site: Site) -> Probe | None:
-    fault = (Hang if site.fault == "hang" else Kill)(ranks=site.rank, at=_PROBED, nth=site.nth)
-    program = _marked(scenario.program, site.path[1::2])
+def strike(scenario: Scenario, point: ProbePoint) -> Probe | None:
+    fault = (Hang if point.fault == "hang" else Kill)(ranks=point.rank, at=_PROBED, nth=point.nth)
+    program = _marked(scenario.program, point.path[1::2])
     outcome = probe(scenario.model_copy(update={"program": program, "faults": (fault,)}))
     if outcome is None:
         return None
     gone_s = outcome.gone_after_s
     return Probe(
-        step=site.step.label,
-        group=None if site.step.name else site.step.group,
-        path=dotted(site.path),
-        first_pass=site.first_pass,
-        fault=site.fault,
-        rank=site.rank,
+        step=point.step.label,
+        group=None if point.step.name else point.step.group,
+        path=dotted(point.path),
+        first_pass=point.first_iteration,
+        fault=point.fault,
+        rank=point.rank,
         noticed_after_s=outcome.noticed_after_s,
         gone_after_s=gone_s,
         gpu_hours_lost=None if gone_s is None else gone_s * scenario.world_size / 3600,
@@ -52,20 +54,22 @@ def strike(scenario: Scenario, site: Site) -> Probe | None:
     )
 
 
-def _sites(
-    scenario: Scenario, steps: Sequence[Step], path: Path, reaching: RankSet, passes: int
-) -> Iterator[Site]:
+def _probe_points(
+    scenario: Scenario, steps: Sequence[Step], path: Path, reaching: RankSet, iterations: int
+) -> Iterator[ProbePoint]:
     for index, step in enumerate(steps):
         here, runners = (*path, index), reaching & scenario.ranks_of(step)
         if isinstance(step, Loop):
-            yield from _sites(scenario, step.body, (*here, "body"), runners, passes * step.times)
+            yield from _probe_points(
+                scenario, step.body, (*here, "body"), runners, iterations * step.times
+            )
             continue
-        for rank in _ends(scenario, step, runners) if passes else ():
-            if passes > 1 and isinstance(step, Communication):
+        for rank in _ends(scenario, step, runners) if iterations else ():
+            if iterations > 1 and isinstance(step, Communication):
                 # A first call builds and connects, which other timers cover than later calls.
-                yield Site(here, step, rank, "hang", 1, first_pass=True)
-            yield Site(here, step, rank, "hang", min(passes, 2))
-            yield Site(here, step, rank, "kill", min(passes, 2))
+                yield ProbePoint(here, step, rank, "hang", 1, first_iteration=True)
+            yield ProbePoint(here, step, rank, "hang", min(iterations, 2))
+            yield ProbePoint(here, step, rank, "kill", min(iterations, 2))
 
 
 def _ends(scenario: Scenario, step: Step, runners: RankSet) -> list[int]:

@@ -5,18 +5,20 @@ from typing import Any, Literal
 from hangsim.diagnosis.run import Record
 from hangsim.scenarios import Symptom
 
-Verdict = Literal["too_short", "tight", "ok", "too_long"]
+TimeoutVerdict = Literal["too_short", "tight", "ok", "too_long"]
 
 
 class TimeoutRow(Record):
+    """One of the job's timeouts, set against the longest wait that it has to allow."""
+
     name: str
     value_s: float
     source: str
     longest_wait_s: float
-    """In a healthy run; with drawn durations, in the typical one."""
+    """In a healthy run; with random durations, in the typical one."""
     step: str | None
     """Where that wait is."""
-    verdict: Verdict
+    verdict: TimeoutVerdict
     recommended_s: float
 
 
@@ -27,7 +29,7 @@ class Probe(Record):
     group: str | None
     path: str
     first_pass: bool
-    """Whether this is a loop's first pass. Other probes in a loop strike its second."""
+    """Whether this is a loop's first iteration. Other probes in a loop strike its second."""
     fault: Literal["hang", "kill"]
     rank: int
     noticed_after_s: float | None
@@ -41,6 +43,8 @@ class Probe(Record):
 
 
 class Trap(Record):
+    """A setting that does not do what its author will have expected."""
+
     kind: Literal[
         "subgroup_timeout", "ignored_variable", "shm", "watchdog_off", "restart", "never_completes"
     ]
@@ -48,6 +52,8 @@ class Trap(Record):
 
 
 class Fix(Record):
+    """A change to the training script or its launch, which was simulated and seen to work."""
+
     title: str
     lines: list[str]
     """To paste: Python, or shell after `$ `."""
@@ -68,6 +74,8 @@ class Trade(Record):
 
 
 class Review(Record):
+    """Whether a job's timeouts are right, what a hang or a death costs, and what to change."""
+
     version: Literal[1] = 1
     scenario: str
     world_size: int

@@ -8,7 +8,7 @@ from hangsim.scenarios.files.loader import Source
 
 from . import fixes
 from .health import Health
-from .probes import Site, sites, strike
+from .probes import ProbePoint, probe_points, strike
 from .result import Fix, Probe, Review, Trade, Trap
 from .traps import enough_shm, traps
 from .wording import percent
@@ -37,17 +37,17 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
         job = load(job, shm)
         health = Health(job)
     chance, error = health.chance_as_set
-    probes: dict[Site, Probe] = {}
+    probes: dict[ProbePoint, Probe] = {}
     offered: list[Fix] = []
     if health.completes:
         longer = health.overrides("too_short")
         probed = load(job, longer)
-        places = sites(probed)
-        for done, site in enumerate(places):
-            if probe := strike(probed, site):
-                probes[site] = probe
-            progress(0.2 + 0.6 * done / len(places))
-        unguarded = {site: probe for site, probe in probes.items() if probe.reason}
+        points = probe_points(probed)
+        for done, point in enumerate(points):
+            if probe := strike(probed, point):
+                probes[point] = probe
+            progress(0.2 + 0.6 * done / len(points))
+        unguarded = {point: probe for point, probe in probes.items() if probe.reason}
         first = fixes.new_timeouts(health, shm)
         mended = load(job, first.overrides) if first else job
         shares = iter(0.8 + 0.2 * done / len(unguarded) for done in range(len(unguarded)))

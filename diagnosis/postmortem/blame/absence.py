@@ -7,7 +7,7 @@ from hangsim.diagnosis.grammar import predicate
 from hangsim.scenarios import RankSet
 
 from ..operations import POINT_TO_POINT
-from ..reconstruction.calls import Call, Calls
+from ..reconstruction.calls import LoggedCall, LoggedCalls
 from ..reconstruction.inquiry import Inquiry
 from ..reconstruction.roster import Roster
 from ..result import Confidence, Verdict
@@ -143,7 +143,7 @@ def late_root(inquiry: Inquiry) -> Verdict | None:
     )
 
 
-def placed(members: Iterable[Call], local: int) -> int | None:
+def placed(members: Iterable[LoggedCall], local: int) -> int | None:
     """The global rank at a place in a group, if the members that spoke are evenly spaced."""
     known = {(call.local, call.rank) for call in members}
     points = sorted((x, y) for x, y in known if x is not None and y is not None)
@@ -158,8 +158,8 @@ def placed(members: Iterable[Call], local: int) -> int | None:
     return rank if evenly and rank >= 0 and (stride == 1 or len(points) > 2) else None
 
 
-def _by_group(calls: Iterable[Call]) -> dict[str | None, list[Call]]:
-    groups: dict[str | None, list[Call]] = defaultdict(list)
+def _by_group(calls: Iterable[LoggedCall]) -> dict[str | None, list[LoggedCall]]:
+    groups: dict[str | None, list[LoggedCall]] = defaultdict(list)
     for call in calls:
         groups[call.group].append(call)
     if len(groups) == 2 and None in groups:
@@ -172,7 +172,9 @@ def _by_group(calls: Iterable[Call]) -> dict[str | None, list[Call]]:
     return groups
 
 
-def _absentees(group: str | None, members: list[Call], roster: Roster, quiet: RankSet) -> RankSet:
+def _absentees(
+    group: str | None, members: list[LoggedCall], roster: Roster, quiet: RankSet
+) -> RankSet:
     """The ranks of one group that were not in its collective."""
     if all(call.op in ("send", "recv") for call in members):
         return quiet
@@ -188,7 +190,7 @@ def _absentees(group: str | None, members: list[Call], roster: Roster, quiet: Ra
     return gaps or (quiet if quiet == RankSet([first + stride * beyond]) else RankSet())
 
 
-def _why_silence_means_nothing(calls: Calls, roster: Roster) -> str | None:
+def _why_silence_means_nothing(calls: LoggedCalls, roster: Roster) -> str | None:
     every = [*calls.by_rank.values(), *calls.unplaced]
     if calls.are_folded:
         return "Ray folded the ranks' repeated lines into one, so silence shows nothing."
@@ -235,7 +237,7 @@ def _are_all_culprits(suspects: RankSet, waiting: RankSet, roster: Roster) -> bo
     return few and not roster.ends_all_at_once and not suspects - roster.present
 
 
-def _why_nobody(groups: dict[str | None, list[Call]], roster: Roster, quiet: RankSet) -> str:
+def _why_nobody(groups: dict[str | None, list[LoggedCall]], roster: Roster, quiet: RankSet) -> str:
     if quiet:
         return "the logs do not say who else is in the group that was waiting."
     if len(groups) > 1:

@@ -14,6 +14,8 @@ _MOST_DEATHS = 1024
 
 
 class Exits:
+    """The ends of processes that torchrun, srun or another launcher reported."""
+
     def __init__(self, inquiry: Inquiry) -> None:
         self._inquiry = inquiry
         self._exits = [each for each in inquiry.sightings if each.symptom and exit_code(each)]

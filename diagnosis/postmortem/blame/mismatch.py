@@ -5,7 +5,7 @@ from collections import defaultdict
 from hangsim.diagnosis.vote import Vote, minority
 
 from ..operations import POINT_TO_POINT
-from ..reconstruction.calls import Call, Fingerprint
+from ..reconstruction.calls import Fingerprint, LoggedCall
 from ..reconstruction.inquiry import Inquiry
 from ..result import Verdict
 
@@ -15,7 +15,7 @@ def timed_out(inquiry: Inquiry) -> Verdict | None:
     by_rank, quiet = inquiry.calls.by_rank, inquiry.quiet
     if inquiry.calls.has_namesakes or inquiry.calls.are_folded:
         return None
-    meetings: dict[tuple[str | None, int | None], dict[int, Call]] = defaultdict(dict)
+    meetings: dict[tuple[str | None, int | None], dict[int, LoggedCall]] = defaultdict(dict)
     for rank, call in by_rank.items():
         known_group = call.group is not None or call.local in (None, rank)
         # gloo gives no sequence number, and a rank that has gone ahead is in another call too.

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from hangsim.scenarios import RankSet
 
-from ..reconstruction.calls import Call
+from ..reconstruction.calls import LoggedCall
 from ..reconstruction.inquiry import Inquiry
 from ..result import Confidence, Verdict
 from .absence import placed
@@ -12,7 +12,7 @@ from .absence import placed
 
 def owing_the_id(inquiry: Inquiry) -> Verdict:
     """A group's first rank publishes NCCL's id when it comes to the group's first collective."""
-    groups: dict[tuple[str | None, str], list[Call]] = defaultdict(list)
+    groups: dict[tuple[str | None, str], list[LoggedCall]] = defaultdict(list)
     for call in inquiry.calls.of_failure:
         if call.sighting.shows("id_fetch"):
             groups[call.group, call.sighting.fields.get("key", "0")].append(call)
@@ -86,7 +86,7 @@ def host(inquiry: Inquiry) -> Verdict:
     )
 
 
-def _leader(key: str, members: list[Call]) -> int | None:
+def _leader(key: str, members: list[LoggedCall]) -> int | None:
     if ":" in key:
         # A pair's own communicator. Its key holds their ranks in the group.
         low, high = map(int, key.split(":"))

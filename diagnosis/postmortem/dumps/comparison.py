@@ -9,28 +9,32 @@ from hangsim.diagnosis.waitgraph import WaitGraph
 from hangsim.scenarios import RankSet, Symptom
 
 from ..result import Evidence, Verdict
-from .loading import Dump, Entry
+from .loading import Dump, DumpedCall
 
 
 @dataclass(frozen=True)
-class Finding:
+class Divergence:
+    """The first collective that some ranks did not join or called differently, and who did so."""
+
     symptom: Symptom
-    entry: Entry
+    entry: DumpedCall
     """The call that most were in."""
     what: str
     verdict: Verdict
 
 
 @dataclass(frozen=True)
-class _Group:
+class _DumpedGroup:
+    """A process group, with the dumps of those of its members that left one."""
+
     name: str
     members: RankSet
     dumps: dict[int, Dump]
 
-    def entries(self, rank: int) -> dict[int, Entry]:
+    def entries(self, rank: int) -> dict[int, DumpedCall]:
         return self.dumps[rank].collectives.get(self.name, {})
 
-    def evidence(self, rank: int, entry: Entry, shows: str) -> Evidence:
+    def evidence(self, rank: int, entry: DumpedCall, shows: str) -> Evidence:
         text = f"group {self.name}, collective {entry.seq}: {entry.signature}"
         text += f", called at {entry.place}" * bool(entry.place)
         return Evidence(file=self.dumps[rank].file, line=None, rank=rank, text=text, shows=shows)
@@ -42,13 +46,13 @@ def world_of(dumps: list[Dump]) -> RankSet:
     return RankSet(range((ranks | RankSet(dump.rank for dump in dumps)).last + 1))
 
 
-def compare(dumps: list[Dump], world: RankSet) -> Finding | None:
+def compare(dumps: list[Dump], world: RankSet) -> Divergence | None:
     groups = _groups(dumps, world)
-    mismatches = (finding for group in groups if (finding := _mismatch(group)))
+    mismatches = (divergence for group in groups if (divergence := _mismatch(group)))
     return next(mismatches, None) or _standstill(groups, dumps)
 
 
-def _groups(dumps: list[Dump], world: RankSet) -> list[_Group]:
+def _groups(dumps: list[Dump], world: RankSet) -> list[_DumpedGroup]:
     """Groups that were split from one parent may share a name, so their members tell them apart."""
     by_rank = {dump.rank: dump for dump in dumps}
     users: dict[tuple[str, RankSet | None], list[int]] = defaultdict(list)
@@ -58,12 +62,12 @@ def _groups(dumps: list[Dump], world: RankSet) -> list[_Group]:
     groups = []
     for (name, listed), ranks in users.items():
         members = (world if name == "0" else listed or RankSet()) | RankSet(ranks)
-        groups.append(_Group(name, members, {r: by_rank[r] for r in members if r in by_rank}))
+        groups.append(_DumpedGroup(name, members, {r: by_rank[r] for r in members if r in by_rank}))
     return groups
 
 
-def _mismatch(group: _Group) -> Finding | None:
-    meetings: dict[int, dict[int, Entry]] = defaultdict(dict)
+def _mismatch(group: _DumpedGroup) -> Divergence | None:
+    meetings: dict[int, dict[int, DumpedCall]] = defaultdict(dict)
     for rank in group.dumps:
         for seq, entry in group.entries(rank).items():
             meetings[seq][rank] = entry
@@ -90,11 +94,11 @@ def _mismatch(group: _Group) -> Finding | None:
             reason += ", as most did." if sure else "."
             verdict = Verdict(reason, odd, "high" if sure else "medium", "mismatch", evidence)
         what = f"The ranks of group {group.name} made different calls as collective {seq}"
-        return Finding("mismatch", calls[other], what, verdict)
+        return Divergence("mismatch", calls[other], what, verdict)
     return None
 
 
-def _standstill(groups: list[_Group], dumps: list[Dump]) -> Finding | None:
+def _standstill(groups: list[_DumpedGroup], dumps: list[Dump]) -> Divergence | None:
     stuck = [found for group in groups if (found := _first_unfinished(group))]
     if not stuck:
         return None
@@ -129,10 +133,10 @@ def _standstill(groups: list[_Group], dumps: list[Dump]) -> Finding | None:
     else:
         reason = "every member had enqueued it, so a GPU or a link is stuck, not the script."
         verdict = Verdict(reason, evidence=tuple(evidence))
-    return Finding("collective_timeout", entry, what, verdict)
+    return Divergence("collective_timeout", entry, what, verdict)
 
 
-def _first_unfinished(group: _Group) -> tuple[_Group, Entry, RankSet] | None:
+def _first_unfinished(group: _DumpedGroup) -> tuple[_DumpedGroup, DumpedCall, RankSet] | None:
     """The collective that holds the group up, and the ranks that have enqueued it."""
     last = {rank: max(group.entries(rank), default=0) for rank in group.dumps}
     # A member without entries may only have overwritten them with other groups'.

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from hangsim.scenarios import RankSet
 
 from ..operations import POINT_TO_POINT, SAME_SIZE_EVERYWHERE, op_named
-from ..sources import Source, Unreadable
+from ..sources import InputFile, Unreadable
 from . import plaindata
 
 MOST_BYTES = 2**25
@@ -27,7 +27,9 @@ _Short = Annotated[str, Field(max_length=200)]
 _Number = Annotated[int, Field(ge=-1, le=2**63)]
 
 
-class Entry(NamedTuple):
+class DumpedCall(NamedTuple):
+    """A collective or transfer that a rank enqueued, as its Flight Recorder noted it."""
+
     seq: int
     op: str
     signature: str
@@ -41,19 +43,21 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Dump:
+    """What one rank's Flight Recorder held: its process groups, and its latest calls in each."""
+
     file: str
     rank: int
     backend: str
     members: dict[str, RankSet]
-    collectives: dict[str, dict[int, Entry]]
+    collectives: dict[str, dict[int, DumpedCall]]
     """By group and sequence number."""
-    transfers: list[Entry]
+    transfers: list[DumpedCall]
     """The sends and receives that are pending."""
     last_group: str | None
 
 
-class _Entry(BaseModel):
-    """The keys that are read, under their names from torch 2.2 on."""
+class _RawEntry(BaseModel):
+    """An entry as torch writes it: the keys that are read, under their names from 2.2 on."""
 
     profiling_name: _Short = ""
     seq: _Number = Field(0, validation_alias=AliasChoices("collective_seq_id", "seq_id"))
@@ -72,7 +76,7 @@ def is_dump(start: bytes) -> bool:
     return bool(_PICKLE.match(start) or _JSON.match(start))
 
 
-def read(source: Source, chunks: Iterable[bytes]) -> Dump:
+def read(source: InputFile, chunks: Iterable[bytes]) -> Dump:
     try:
         content = _content(chunks)
         entries = content.get("entries") or [] if isinstance(content, dict) else content
@@ -83,7 +87,7 @@ def read(source: Source, chunks: Iterable[bytes]) -> Dump:
             raise ValueError("it has no list of entries")
         if len(entries) > MOST_ENTRIES:
             raise ValueError(f"it has more than {MOST_ENTRIES:,} entries, which is the limit")
-        return _dump(source, content, [_Entry.model_validate(entry) for entry in entries])
+        return _dump(source, content, [_RawEntry.model_validate(entry) for entry in entries])
     except Unreadable:
         raise
     except ValidationError as error:
@@ -106,14 +110,14 @@ def _content(chunks: Iterable[bytes]) -> object:
     return plaindata.loads(bytes(data)) if _PICKLE.match(data) else json.loads(data)
 
 
-def _dump(source: Source, content: object, recorded: list[_Entry]) -> Dump:
+def _dump(source: InputFile, content: object, recorded: list[_RawEntry]) -> Dump:
     number = re.search(r"(?<!\d)(\d{1,6})(?:\.\w+)*$", source.name)
     rank = source.rank if source.rank is not None or not number else int(number[1])
     if rank is None:
         raise Unreadable(
             f"{source.name}: a dump does not say whose it is. End its name in the rank: rank_3."
         )
-    collectives: dict[str, dict[int, Entry]] = {}
+    collectives: dict[str, dict[int, DumpedCall]] = {}
     transfers, group = [], None
     for each in recorded:
         entry = _entry(each)
@@ -126,7 +130,7 @@ def _dump(source: Source, content: object, recorded: list[_Entry]) -> Dump:
     return Dump(source.name, rank, backend, _members(content), collectives, transfers, group)
 
 
-def _entry(entry: _Entry) -> Entry:
+def _entry(entry: _RawEntry) -> DumpedCall:
     name = entry.profiling_name.rpartition(":")[2]
     op = op_named(name) or "a collective"
     signature = op
@@ -139,7 +143,7 @@ def _entry(entry: _Entry) -> Entry:
     if entry.retired and entry.state != "completed":
         pending = None
     timeout_s = entry.timeout_ms / 1000 if entry.timeout_ms and entry.timeout_ms > 0 else None
-    return Entry(entry.seq, op, signature, pending, timeout_s, _place(entry.frames))
+    return DumpedCall(entry.seq, op, signature, pending, timeout_s, _place(entry.frames))
 
 
 def _items(value: object, kind: type) -> list[Any]:

@@ -111,6 +111,7 @@ class Sieve:
 
 
 def _hashes(words: NDArray[np.uint64]) -> NDArray[np.int64]:
+    # Fibonacci hashing: the top bits of a product with 2**64 over the golden ratio.
     mixed = words * np.uint64(0x9E3779B97F4A7C15)
     mixed >>= np.uint64(64 - _HASH_BITS)
     return mixed.view(np.int64)

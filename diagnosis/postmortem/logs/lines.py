@@ -46,7 +46,7 @@ _RAISED = re.compile(r"[\w.]{0,100}(?:Error|Exception):")
 
 
 @dataclass(slots=True)
-class Line:
+class RestoredLine:
     """What one writer wrote at once, without the prefixes that others put before it."""
 
     number: int
@@ -73,13 +73,13 @@ def without_colours(data: bytes) -> bytes:
     return _COLOUR.sub(b"", data) if b"\x1b" in data else data
 
 
-def lines_of(parts: Iterable[tuple[bytes, int, bool]]) -> list[Line]:
+def lines_of(parts: Iterable[tuple[bytes, int, bool]]) -> list[RestoredLine]:
     """From stretches of a log, each with its first line's number and whether it counts."""
     rows = [row for data, first, counts in parts for row in _rows(data, first, counts)]
     return list(_by_writer(_unwrapped(rows)))
 
 
-def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[Line, int]]:
+def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[RestoredLine, int]]:
     """Each row as a terminal would show it, and its width."""
     text = without_colours(data).decode(errors="ignore").replace("\xa0", " ")
     text = _INVISIBLE.sub("", _SPELLED_COLOUR.sub("", text))
@@ -90,7 +90,7 @@ def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[Line, int]]:
         if "\\" in stored:
             stored = _JSON_ESCAPE.sub(_unescaped, stored)
         for row in filter(str.strip, stored.split("\r")):
-            line = Line(number, row, counts)
+            line = RestoredLine(number, row, counts)
             if prefix := _TRANSPORT.match(row):
                 line.text = row[prefix.end() :]
                 label = prefix["tee"] or prefix["task"]
@@ -106,7 +106,7 @@ def _unescaped(escape: re.Match[str]) -> str:
     return {"n": "\r", "t": " ", '"': '"'}[escape[0][-1]]
 
 
-def _unwrapped(rows: list[tuple[Line, int]]) -> list[Line]:
+def _unwrapped(rows: list[tuple[RestoredLine, int]]) -> list[RestoredLine]:
     """Joins the rows of a text that was wrapped to a width, between words or within them."""
     width = max((length for line, length in rows if " " in line.text.strip()), default=0)
     if not 20 <= width <= 260:
@@ -121,6 +121,7 @@ def _unwrapped(rows: list[tuple[Line, int]]) -> list[Line]:
     full = [length for (_, length), joined in zip(rows, continues, strict=False) if joined]
     if len(full) < 2:
         return [line for line, _ in rows]
+    # Rows that nearly all fill the width were cut within words, and so lost no space.
     glue = "" if full.count(width) > 0.7 * len(full) else " "
     lines = [rows[0][0]]
     for (line, _), joined in zip(rows[1:], continues, strict=True):
@@ -131,9 +132,9 @@ def _unwrapped(rows: list[tuple[Line, int]]) -> list[Line]:
     return lines
 
 
-def _by_writer(rows: list[Line]) -> Iterator[Line]:
+def _by_writer(rows: list[RestoredLine]) -> Iterator[RestoredLine]:
     """Splits a row wherever a writer starts, and mends a line that another cut in two."""
-    interrupted: Line | None = None
+    interrupted: RestoredLine | None = None
     for row in rows:
         lines = _split(row)
         if interrupted and not _START.match(row.text) and not _RAISED.match(row.text):
@@ -148,7 +149,7 @@ def _by_writer(rows: list[Line]) -> Iterator[Line]:
         yield interrupted
 
 
-def _split(row: Line) -> list[Line]:
+def _split(row: RestoredLine) -> list[RestoredLine]:
     lines, position = [replace(row)], 0
     for start in _START.finditer(row.text):
         lines[-1].text = row.text[position : start.start()]

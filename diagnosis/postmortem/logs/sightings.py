@@ -14,7 +14,7 @@ from hangsim.scenarios.ranks import MAX_RANKS
 
 from ..operations import op_named
 from ..result import Evidence
-from .lines import Line
+from .lines import RestoredLine
 
 EXCEPTION = Sign("exception", "user_error", role="wrapper")
 
@@ -104,13 +104,15 @@ class Sighting:
 
 
 class _Hit(NamedTuple):
+    """Where one phrase of a message stands in a `_Page`, and the values that it holds."""
+
     start: int
     end: int
     sign: Sign
     fields: dict[str, str]
 
 
-def sightings_in(lines: list[Line], file: str) -> list[Sighting]:
+def sightings_in(lines: list[RestoredLine], file: str) -> list[Sighting]:
     """In the order written."""
     page = _Page(_untangled(lines))
     places = {id(line): place for place, line in enumerate(lines)}
@@ -124,9 +126,9 @@ def sightings_in(lines: list[Line], file: str) -> list[Sighting]:
     return [sighting for _, sighting in sorted(found, key=lambda pair: pair[0])]
 
 
-def _untangled(lines: list[Line]) -> list[Line]:
+def _untangled(lines: list[RestoredLine]) -> list[RestoredLine]:
     """Each writer's lines together. One that names no writer stays with the line before it."""
-    by_writer: dict[tuple[int | None, int | None], list[Line]] = {}
+    by_writer: dict[tuple[int | None, int | None], list[RestoredLine]] = {}
     rank = None
     for line in lines:
         if line.rank is not None or line.opens:
@@ -138,7 +140,7 @@ def _untangled(lines: list[Line]) -> list[Line]:
 class _Page:
     """Lines, squeezed into one text so that a phrase may run from one into the next."""
 
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[RestoredLine]) -> None:
         self._lines = lines
         self._starts: list[int] = []
         parts: list[str] = []
@@ -153,7 +155,7 @@ class _Page:
         self._parts = parts
         self._text = "".join(parts)
 
-    def line_at(self, position: int) -> Line:
+    def line_at(self, position: int) -> RestoredLine:
         return self._lines[self._index(position)]
 
     def messages(self) -> Iterator[list[_Hit]]:

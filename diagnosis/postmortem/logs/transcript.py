@@ -24,7 +24,7 @@ _TRAINING = re.compile(rb"(?i)\b(?:step|epoch|iter|iteration|loss)\W{1,4}\d")
 
 @dataclass
 class Log:
-    """One file."""
+    """One log file: whose it may be, who wrote in it, and how long training went on."""
 
     claimed_rank: int | None
     speakers: set[int] = field(default_factory=set)
@@ -36,6 +36,8 @@ class Log:
 
 
 class Transcript:
+    """The messages of torch, NCCL and the launchers in all of a job's log files."""
+
     def __init__(self) -> None:
         self.logs: dict[str, Log] = {}
         self.stated_world_size = 0

@@ -14,7 +14,9 @@ _CLOCK_SLACK_S = 2
 
 
 @dataclass(frozen=True)
-class Call:
+class LoggedCall:
+    """The collective or transfer that a rank's error says it was in."""
+
     rank: int | None
     local: int | None
     group: str | None
@@ -40,13 +42,15 @@ class Fingerprint(NamedTuple):
         return cls(int(digits) if digits else None, op_named(name), shape)
 
 
-class Calls:
+class LoggedCalls:
+    """What the ranks were waiting in when the job failed, and how far the others had come."""
+
     def __init__(self, sightings: list[Sighting], failure: Failure) -> None:
         self.progress: dict[int, Sighting] = {}
         """Each rank's first count of the default group's collectives."""
-        self.by_rank: dict[int, Call] = {}
+        self.by_rank: dict[int, LoggedCall] = {}
         """The ranks that were waiting for others at the first failure."""
-        self.unplaced: list[Call] = []
+        self.unplaced: list[LoggedCall] = []
         """The calls whose global rank is not known."""
         groups: dict[tuple[int | None, int | None], str | None] = {}
         for each in sightings:
@@ -81,7 +85,7 @@ class Calls:
         ] or [_call(each, each.group) for each in failure.sightings]
 
     @property
-    def commonest(self) -> Call:
+    def commonest(self) -> LoggedCall:
         """The call that most of the first failure's ranks were in."""
         calls = [call for call in self.of_failure if call.op] or self.of_failure
         usual = Vote.of((call.seq, call.signature) for call in calls).commonest
@@ -102,7 +106,7 @@ def _began_after(sighting: Sighting, first: Sighting) -> bool:
     return bool(elapsed_s and ran_ms and elapsed_s - ran_ms / 1000 > _CLOCK_SLACK_S)
 
 
-def _tells_more(call: Call, known: Call) -> bool:
+def _tells_more(call: LoggedCall, known: LoggedCall) -> bool:
     """Old releases log every queued work, in no order. The lowest is the one that was running."""
     if known.sighting.weak or known.op is None:
         return not call.sighting.weak and call.op is not None
@@ -111,7 +115,7 @@ def _tells_more(call: Call, known: Call) -> bool:
     return bool(comparable and call.seq and known.seq and call.seq < known.seq)
 
 
-def _call(sighting: Sighting, group: str | None) -> Call:
+def _call(sighting: Sighting, group: str | None) -> LoggedCall:
     op = sighting.op
     if sighting.shows("monitored_barrier_root", "monitored_barrier_member"):
         op = "monitored_barrier"
@@ -119,4 +123,4 @@ def _call(sighting: Sighting, group: str | None) -> Call:
     sized = op in SAME_SIZE_EVERYWHERE or sighting.fields.get("op", "").startswith("_")
     signature = f"{op} of {int(numel):,} element{'s' * (numel != '1')}" if numel and sized else op
     seq = sighting.number("seq")
-    return Call(sighting.rank, sighting.local, group, seq, op, signature or "", sighting)
+    return LoggedCall(sighting.rank, sighting.local, group, seq, op, signature or "", sighting)

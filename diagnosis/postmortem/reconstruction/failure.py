@@ -35,6 +35,8 @@ _OF_THE_STACK = re.compile(
 
 @dataclass(frozen=True)
 class Failure:
+    """A job's first error, as every rank that had it logged it."""
+
     symptom: Symptom
     sightings: list[Sighting]
     """Of this symptom, earliest first."""
@@ -71,6 +73,7 @@ def exit_code(sighting: Sighting) -> int | None:
 def seconds_between(earlier: Sighting, later: Sighting) -> int | None:
     if earlier.at_s is None or later.at_s is None:
         return None
+    # torch's stamps have no year, so take the shorter way round, which may cross New Year.
     return (later.at_s - earlier.at_s + _YEAR_S // 2) % _YEAR_S - _YEAR_S // 2
 
 

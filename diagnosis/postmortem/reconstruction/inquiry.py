@@ -6,17 +6,19 @@ from functools import cached_property
 from hangsim.scenarios import RankSet
 
 from ..logs.sightings import Sighting
-from .calls import Calls
+from .calls import LoggedCalls
 from .failure import Failure
 from .roster import Roster
 
 
 @dataclass(frozen=True)
 class Inquiry:
+    """A failed job as its logs show it: the first error, its ranks, and the calls they were in."""
+
     failure: Failure
     sightings: list[Sighting]
     roster: Roster
-    calls: Calls
+    calls: LoggedCalls
     skimmed: bool
     """Whether some repeats of an error were not read."""
 

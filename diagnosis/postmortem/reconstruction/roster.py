@@ -13,7 +13,10 @@ _MOST_PER_NODE = 16
 
 
 class Roster:
-    """Fills in the sightings' ranks from file names, labels and groups, where those are sound."""
+    """The job's ranks and its launcher, as far as the logs show them.
+
+    It fills in the sightings' ranks from file names, labels and groups, where those are sound.
+    """
 
     def __init__(
         self, transcript: Transcript, sightings: list[Sighting], world_size: int | None

@@ -13,7 +13,9 @@ from ..options import JsonOption
 _STYLES = {"yes": "green", "fallback": "yellow", "no": "red"}
 
 
-class Finding(NamedTuple):
+class HostCheck(NamedTuple):
+    """Whether this host can run one backend or inject one kind of fault, and how or why not."""
+
     name: str
     available: Literal["yes", "fallback", "no"]
     detail: str
@@ -21,45 +23,47 @@ class Finding(NamedTuple):
 
 def doctor(as_json: JsonOption = False) -> None:
     """List what this host can run and inject."""
-    findings = _findings()
+    checks = _checks()
     if as_json:
-        print(json.dumps({"version": 1, "abilities": [f._asdict() for f in findings]}, indent=2))
+        print(json.dumps({"version": 1, "abilities": [f._asdict() for f in checks]}, indent=2))
         return
     table = Table.grid(padding=(0, 2))
     table.add_column(max_width=34)
-    for name, available, detail in findings:
+    for name, available, detail in checks:
         table.add_row(Text(name, "bold"), Text(available, _STYLES[available]), Text(detail))
     terminal.print_trimmed(terminal.console(), table)
 
 
-def _findings() -> list[Finding]:
+def _checks() -> list[HostCheck]:
     from hangsim.faultinject import host
     from hangsim.faultinject.errors import UnsupportedError
 
-    simulation = Finding("simulate", "yes", "needs neither torch nor Linux")
+    simulation = HostCheck("simulate", "yes", "needs neither torch nor Linux")
     try:
         torch = host.require_torch()
     except UnsupportedError as error:
-        return [simulation, Finding("run, crosscheck, inject", "no", str(error))]
+        return [simulation, HostCheck("run, crosscheck, inject", "no", str(error))]
     nccl, shm, network = host.nccl(), host.private_shm(), host.private_network()
 
-    def either(name: str, ability: host.Ability, how: str, fallback: str | None = None) -> Finding:
+    def either(
+        name: str, ability: host.Ability, how: str, fallback: str | None = None
+    ) -> HostCheck:
         if ability:
-            return Finding(name, "yes", how)
+            return HostCheck(name, "yes", how)
         if fallback:
-            return Finding(name, "fallback", f"{fallback}, as {ability.obstacle}")
-        return Finding(name, "no", str(ability.obstacle))
+            return HostCheck(name, "fallback", f"{fallback}, as {ability.obstacle}")
+        return HostCheck(name, "no", str(ability.obstacle))
 
     return [
         simulation,
-        Finding("gloo", "yes", f"torch {torch}"),
+        HostCheck("gloo", "yes", f"torch {torch}"),
         either("nccl-emulated", host.emulation(), "NCCL's failures on a CPU"),
         either("nccl", nccl, f"GPUs: {host.gpus()}; further ranks share them"),
-        Finding("delay, hang, exit, error, skip", "yes", "in the rank's own thread"),
-        Finding("kill, freeze", "yes", "by SIGKILL and SIGSTOP"),
+        HostCheck("delay, hang, exit, error, skip", "yes", "in the rank's own thread"),
+        HostCheck("kill, freeze", "yes", "by SIGKILL and SIGSTOP"),
         either("oom, cuda_error", nccl, "on the GPU, with nccl", "raised in the device's words"),
         either("kernel_hang", nccl, "on the GPU, with nccl", "only with nccl-emulated"),
-        Finding("watchdog_stall", "fallback", "only with nccl-emulated"),
+        HostCheck("watchdog_stall", "fallback", "only with nccl-emulated"),
         either("shm_quota", shm, "a private /dev/shm", "in-process, for torch's shared tensors"),
         either("partition, slow_link", network, "in a private network"),
         either("store_loss, store_stall", network, "in a private network", "in-process"),

@@ -1,4 +1,4 @@
-"""Lays out a review's trade: as a timeout grows, fewer false kills and dearer hangs."""
+"""Lays out a review's trade: as a timeout grows, fewer false kills and costlier hangs."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hangsim.reviewing import Review
 from hangsim.scenarios import format_duration
 
-from .shapes import Shape
+from .shapes import SvgShape
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 470, 40, 200
 _TICKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
@@ -15,12 +15,14 @@ _TICKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
 
 @dataclass(frozen=True)
 class Chart:
+    """One curve over the values that a timeout could have, with the present one marked."""
+
     title: str
     style: str
     points: str
-    x_ticks: list[Shape]
-    y_ticks: list[Shape]
-    rules: list[Shape]
+    x_ticks: list[SvgShape]
+    y_ticks: list[SvgShape]
+    rules: list[SvgShape]
 
 
 def lay_out(review: Review) -> list[Chart]:
@@ -33,12 +35,12 @@ def lay_out(review: Review) -> list[Chart]:
     def x(value_s: float) -> float:
         return LEFT + (RIGHT - LEFT) * (math.log(value_s) - low) / (high - low)
 
-    rules = [Shape("now", x(row.value_s), TOP - 20, text=f"now {format_duration(row.value_s)}")]
+    rules = [SvgShape("now", x(row.value_s), TOP - 20, text=f"now {format_duration(row.value_s)}")]
     if row.recommended_s != row.value_s:
         text = f"recommended {format_duration(row.recommended_s)}"
-        rules.append(Shape("recommended", x(row.recommended_s), TOP - 6, text=text))
+        rules.append(SvgShape("recommended", x(row.recommended_s), TOP - 6, text=text))
     ticks_s = (tick for tick in _TICKS_S if values_s[0] <= tick <= values_s[-1])
-    x_ticks = [Shape("tick", x(tick), BOTTOM, text=format_duration(tick)) for tick in ticks_s]
+    x_ticks = [SvgShape("tick", x(tick), BOTTOM, text=format_duration(tick)) for tick in ticks_s]
 
     def chart(
         title: str, style: str, ys: list[float], top: float, label: Callable[[float], str]
@@ -47,7 +49,7 @@ def lay_out(review: Review) -> list[Chart]:
             return BOTTOM - (BOTTOM - TOP) * value / top
 
         points = " ".join(f"{x(at):.1f},{y(up):.1f}" for at, up in zip(values_s, ys, strict=True))
-        y_ticks = [Shape("tick", LEFT, y(each), text=label(each)) for each in (0, top / 2, top)]
+        y_ticks = [SvgShape("tick", LEFT, y(each), text=label(each)) for each in (0, top / 2, top)]
         return Chart(title, style, points, x_ticks, y_ticks, rules)
 
     chances = [trade.false_timeout_probability for trade in review.trade]

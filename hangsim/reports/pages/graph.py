@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangsim.diagnosis import Run
 from hangsim.scenarios import RankSet
 
-from .shapes import WIDTH, Shape, fitted, short_label
+from .shapes import WIDTH, SvgShape, fitted, short_label
 
 NODE_WIDTH, NODE_HEIGHT = 195, 46
 _ROW = 64
@@ -15,6 +15,8 @@ _MOST_NODES = 16
 
 
 class _Node(NamedTuple):
+    """Ranks that wait in the same step, equally far from the culprits."""
+
     ranks: RankSet
     on: RankSet
     doing: str
@@ -23,16 +25,18 @@ class _Node(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Graph:
+class WaitDiagram:
+    """The picture of who waited for whom."""
+
     height: int
-    nodes: list[tuple[Shape, str]]
+    nodes: list[tuple[SvgShape, str]]
     """Each with its second line."""
     arrows: list[str]
     """SVG paths."""
     left_out: int
 
 
-def lay_out(run: Run) -> Graph | None:
+def lay_out(run: Run) -> WaitDiagram | None:
     if not run.waits:
         return None
     everyone, culprits = _nodes(run), RankSet(run.culprits)
@@ -46,7 +50,7 @@ def lay_out(run: Run) -> Graph | None:
         style = "node culprit" if node.ranks & culprits else "node"
         x, y = 2 + (max(columns) - node.column) * pitch, 4 + row * _ROW
         hint = f"{node.ranks.label} {node.doing}" + (f", for {node.on.label}" if node.on else "")
-        shapes.append(Shape(style, x, y, NODE_WIDTH, short_label(node.ranks), hint))
+        shapes.append(SvgShape(style, x, y, NODE_WIDTH, short_label(node.ranks), hint))
     arrows = [
         _arrow(start, end)
         for source, start in zip(nodes, shapes, strict=True)
@@ -55,7 +59,7 @@ def lay_out(run: Run) -> Graph | None:
     ]
     second_lines = (fitted(node.doing, NODE_WIDTH - 16) for node in nodes)
     placed = list(zip(shapes, second_lines, strict=True))
-    return Graph(rows * _ROW, placed, arrows, len(everyone) - len(nodes))
+    return WaitDiagram(rows * _ROW, placed, arrows, len(everyone) - len(nodes))
 
 
 def _nodes(run: Run) -> list[_Node]:
@@ -77,7 +81,7 @@ def _nodes(run: Run) -> list[_Node]:
     return list(nodes.values())
 
 
-def _arrow(source: Shape, target: Shape) -> str:
+def _arrow(source: SvgShape, target: SvgShape) -> str:
     start_x, start_y = source.x + NODE_WIDTH, source.y + NODE_HEIGHT / 2
     end_y = target.y + NODE_HEIGHT / 2
     if target.x > source.x:

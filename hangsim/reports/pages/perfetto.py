@@ -8,7 +8,7 @@ from hangsim.diagnosis import Run, awaited
 from hangsim.diagnosis.lanes import lanes
 from hangsim.scenarios import format_duration
 
-Record = dict[str, Any]
+TraceEvent = dict[str, Any]
 
 
 def perfetto_trace(*runs: Run) -> str:
@@ -19,7 +19,7 @@ def perfetto_trace(*runs: Run) -> str:
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
 
 
-def _events(run: Run) -> Iterator[Record]:
+def _events(run: Run) -> Iterator[TraceEvent]:
     yield _name("process", 0, f"{run.scenario} ({run.mode}): {run.status}")
     followed = sorted({span.rank for span in run.spans} | {lane.ranks.first for lane in lanes(run)})
     folded = {} if len(followed) == run.world_size else {e.ranks.first: e.ranks for e in lanes(run)}
@@ -43,11 +43,11 @@ def _events(run: Run) -> Iterator[Record]:
         yield _slice(tid, name, "timer", wait.since_s, end_s) | {"args": details}
 
 
-def _name(what: str, tid: int, name: str) -> Record:
+def _name(what: str, tid: int, name: str) -> TraceEvent:
     return {"ph": "M", "name": f"{what}_name", "tid": tid, "args": {"name": name}}
 
 
-def _slice(tid: int, name: str, kind: str, start_s: float, end_s: float) -> Record:
+def _slice(tid: int, name: str, kind: str, start_s: float, end_s: float) -> TraceEvent:
     start, end = _us(start_s), _us(end_s)
     return {"ph": "X", "tid": tid, "name": name, "cat": kind, "ts": start, "dur": end - start}
 

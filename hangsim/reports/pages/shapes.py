@@ -9,7 +9,7 @@ _CHARACTER_WIDTH = 6.8
 
 
 @dataclass(frozen=True)
-class Shape:
+class SvgShape:
     """A box, a line or a mark. `style` names its CSS class; `hint` shows under the pointer."""
 
     style: str

@@ -10,7 +10,7 @@ from hangsim.diagnosis import Run, predicate
 from hangsim.diagnosis.lanes import Lane, lanes
 from hangsim.scenarios import format_duration
 
-from .shapes import WIDTH, Shape, fitted, short_label
+from .shapes import WIDTH, SvgShape, fitted, short_label
 
 LEFT, RIGHT = 170, WIDTH - 95
 _TOP, _LANE_HEIGHT = 34, 58
@@ -20,17 +20,19 @@ _TICK_GAP = 72
 
 @dataclass(frozen=True)
 class Timeline:
+    """The picture of what the ranks did over time, and which timeouts were running."""
+
     height: int
-    ticks: list[Shape]
-    names: list[Shape]
-    fates: list[Shape]
-    spans: list[Shape]
-    timers: list[Shape]
-    marks: list[Shape]
+    ticks: list[SvgShape]
+    names: list[SvgShape]
+    fates: list[SvgShape]
+    spans: list[SvgShape]
+    timers: list[SvgShape]
+    marks: list[SvgShape]
 
 
 class _Axis:
-    """Linear between the moments that matter, with long stretches squeezed.
+    """The time axis: linear between the moments that matter, with long stretches squeezed.
 
     A hang's ten minutes would otherwise be a hair at the end of a month's training.
     """
@@ -62,39 +64,41 @@ def lay_out(run: Run) -> Timeline:
         y = _TOP + _LANE_HEIGHT * index
         style = "culprit" if lane.is_culprit else ""
         name = short_label(lane.ranks)
-        picture.names.append(Shape(style, LEFT - 12, y, text=name, hint=str(lane.ranks)[:200]))
-        picture.fates.append(Shape(lane.row.fate, RIGHT + 12, y, text=lane.row.fate))
+        picture.names.append(SvgShape(style, LEFT - 12, y, text=name, hint=str(lane.ranks)[:200]))
+        picture.fates.append(SvgShape(lane.row.fate, RIGHT + 12, y, text=lane.row.fate))
         picture.spans.extend(_spans(run, lane, axis, y))
         picture.timers.extend(_timers(run, lane, axis, y))
         picture.marks.extend(
-            Shape(event.kind, axis(event.at_s), y, hint=predicate(event.ranks, event.text))
+            SvgShape(event.kind, axis(event.at_s), y, hint=predicate(event.ranks, event.text))
             for event in run.timeline
             if event.kind in ("fault", "error") and event.ranks & lane.ranks
         )
     return picture
 
 
-def _ticks(run: Run, axis: _Axis) -> Iterator[Shape]:
+def _ticks(run: Run, axis: _Axis) -> Iterator[SvgShape]:
     last = -float("inf")
     for at_s in axis.moments:
         x = axis(at_s)
         if at_s == axis.end_s or (x - last >= _TICK_GAP and RIGHT - x >= _TICK_GAP):
             last = x
             is_endless = run.ended_by == "deadlock" and at_s > run.ended_at_s
-            yield Shape("tick", x, _TOP, text="for ever" if is_endless else format_duration(at_s))
+            yield SvgShape(
+                "tick", x, _TOP, text="for ever" if is_endless else format_duration(at_s)
+            )
 
 
-def _spans(run: Run, lane: Lane, axis: _Axis, y: float) -> Iterator[Shape]:
+def _spans(run: Run, lane: Lane, axis: _Axis, y: float) -> Iterator[SvgShape]:
     for span in run.spans:
         x = axis(span.start_s)
         width = axis(span.end_s) - x
         if span.rank == lane.ranks.first and width > 0.05:
             length = format_duration(span.end_s - span.start_s)
             hint = f"{span.label}: {length} from {format_duration(span.start_s)}"
-            yield Shape(span.kind, x, y, width, fitted(span.label, width - 22), hint)
+            yield SvgShape(span.kind, x, y, width, fitted(span.label, width - 22), hint)
 
 
-def _timers(run: Run, lane: Lane, axis: _Axis, y: float) -> Iterator[Shape]:
+def _timers(run: Run, lane: Lane, axis: _Axis, y: float) -> Iterator[SvgShape]:
     waits = [wait for wait in (*run.waits, *run.stuck) if lane.ranks.first in wait.ranks]
     for wait in waits[:1]:
         x = axis(wait.since_s)
@@ -107,4 +111,4 @@ def _timers(run: Run, lane: Lane, axis: _Axis, y: float) -> Iterator[Shape]:
         else:
             continue
         width = axis(min(until_s, lane.row.at_s or until_s)) - x
-        yield Shape(style, x, y, width, fitted(text, WIDTH - x), hint)
+        yield SvgShape(style, x, y, width, fitted(text, WIDTH - x), hint)
