@@ -1,0 +1,69 @@
+"""Reasons that a report gives in words, and that advice has to tell apart: each code, worded once."""
+
+from typing import Annotated, Literal
+
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
+
+from hangsim.scenarios.pytorch.nccl import WatchdogRules
+
+Code = Literal[
+    "blocking_wait",
+    "errors_unhandled",
+    "building_communicator",
+    "connecting_links",
+    "setting_up",
+    "silent_store",
+    "nobody_waits",
+    "exit_barrier_expired",
+    "calls_differ",
+]
+
+_WORDS: dict[Code, str] = {
+    # Why no timer ends a wait.
+    "blocking_wait": "BLOCKING_WAIT=1 starts no watchdog, and a plain collective never times out",
+    "errors_unhandled": "the watchdog ends nothing in mode 0 ({source})",
+    "building_communicator": (
+        "NCCL waits without limit while it builds a communicator, before any work is queued"
+    ),
+    "connecting_links": "NCCL connects links at their first use, where the watchdog does not look",
+    # One of the last two: from outside a real rank they look alike.
+    "setting_up": "NCCL builds communicators and links where the watchdog does not look",
+    "silent_store": "a store that does not answer never lets a call time out",
+    "nobody_waits": "no other rank waits for it any more",
+    # In a timeline, and as an explanation.
+    "exit_barrier_expired": "had its agent leave, as exit_barrier ran out",
+    "calls_differ": "At one sequence number, {calls}.",
+}
+
+
+class Reason(str):
+    """Words that know their code. JSON holds the words alone."""
+
+    code: Code
+
+
+def reason(code: Code, **fields: object) -> Reason:
+    worded = Reason(_WORDS[code].format(**fields))
+    worded.code = code
+    return worded
+
+
+def code_of(words: str | None) -> Code | None:
+    """None for words that are no reason, and for those of a Run that was read back from JSON."""
+    return words.code if isinstance(words, Reason) else None
+
+
+def why_watchdog_ends_nothing(rules: WatchdogRules) -> Reason | None:
+    if not rules.runs:
+        return None if rules.raises_in_wait else reason("blocking_wait")
+    if rules.ends == "nothing":
+        return reason("errors_unhandled", source=rules.mode_source)
+    return None
+
+
+def _keep_code(words: object, validate: ValidatorFunctionWrapHandler) -> object:
+    return words if isinstance(words, Reason) else validate(words)
+
+
+Words = Annotated[str, WrapValidator(_keep_code)]
+"""For a model's field that may hold a Reason, which pydantic would turn into a plain `str`."""
