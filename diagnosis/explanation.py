@@ -3,6 +3,7 @@
 from hangsim.scenarios import Status, format_duration
 
 from .grammar import predicate
+from .reasons import reason
 from .run import Wait
 from .waitgraph import WaitGraph
 
@@ -23,7 +24,7 @@ def explain(graph: WaitGraph, status: Status) -> str:
         case "failed":
             clauses = states + [clause for clause in waited[:1] if graph.chain[0].on & blame.ranks]
         case "mismatch":
-            clauses = [f"at one sequence number, {'; '.join(states) or 'the calls differed'}"]
+            return reason("calls_differ", calls="; ".join(states) or "the calls differed")
         case "cycle":
             clauses = [predicate(blame.ranks, "waited for each other in a cycle"), *waited]
         case _:

@@ -1,4 +1,4 @@
-"""Reasons that a report gives in words, and that advice has to tell apart: each code, worded once."""
+"""The reasons that advice has to tell apart: a code for each, and its words."""
 
 from typing import Annotated, Literal
 

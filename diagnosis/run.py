@@ -17,6 +17,7 @@ from hangsim.scenarios import (
 )
 
 from .grammar import predicate
+from .reasons import Words
 
 Mode = Literal["simulated", "gloo", "nccl", "nccl-emulated"]
 EndedBy = Literal["exit", "deadlock", "horizon"]
@@ -68,7 +69,7 @@ class Wait(Record):
     since_s: float = 0.0
     timeout: Timeout | None = None
     """The timer that covers this wait."""
-    unguarded: str | None = None
+    unguarded: Words | None = None
     """Why no timer will end this wait, as a clause."""
 
 
@@ -78,7 +79,7 @@ class Event(Record):
     at_s: float
     kind: Literal["step", "fault", "wait", "error", "launcher", "end"]
     ranks: RankSet
-    text: str
+    text: Words
 
     def __str__(self) -> str:
         return predicate(self.ranks, self.text) if self.ranks else self.text
@@ -121,7 +122,7 @@ class Run(Record):
     status: Status
     symptom: Symptom | None
     culprits: list[int]
-    explanation: str
+    explanation: Words
     detected_at_s: float | None
     ended_at_s: float
     ended_by: EndedBy

@@ -52,6 +52,13 @@ _WORKER = (
     "  error_file: <N/A>\n  traceback : {traceback}"
 )
 
+CUDA_ERRORS = {
+    "assert": "device-side assert triggered",
+    "ecc": "uncorrectable ECC error encountered",
+    "illegal_access": "an illegal memory access was encountered",
+}
+"""CUDA's words for each kind of `cuda_error` that the format of that name can show."""
+
 FORMATS = (
     # The store.
     Format("store_timeout", "2.0", "Socket Timeout", _RUNTIME),
