@@ -108,14 +108,6 @@ class Settings:
         return f"{name} is not a variable that the model knows, so it has no effect here."
 
     @property
-    def why_watchdog_ends_nothing(self) -> str | None:
-        if not (self.watchdog.runs or self.watchdog.raises_in_wait):
-            return "BLOCKING_WAIT=1 starts no watchdog, and a plain collective never times out"
-        if self.watchdog.runs and self.watchdog.ends == "nothing":
-            return f"the watchdog ends nothing in mode 0 ({self.watchdog.mode_source})"
-        return None
-
-    @property
     def restart_finds_old_keys(self) -> bool:
         """Whether the store still holds what the last attempt put there."""
         has_own_keys = self.facts.attempts_have_own_keys or self.stack.keys_per_attempt

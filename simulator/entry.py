@@ -7,9 +7,9 @@ from hangsim.diagnosis.lanes import lanes
 from hangsim.scenarios import Scenario, load
 from hangsim.scenarios.files.loader import Source
 
+from .program.watcher import Watcher
 from .simulation import play
-from .spans import follow
-from .watcher import Watcher
+from .studies.spans import follow
 
 _MOST_FOLLOWED = 64
 
@@ -25,7 +25,7 @@ def simulate(
 
     `logs` names a folder for each rank's standard error. `spans` fills `Run.spans`: for every rank
     of a small job, else for one of each kind. Without `shortcuts`, ranks run one at a time and no
-    pass of a loop is skipped: the same Run, far more slowly.
+    iteration of a loop is skipped: the same Run, far more slowly.
     """
     scenario = scenario if isinstance(scenario, Scenario) else load(scenario)
     run = play(scenario, Watcher(), logs=logs, shortcuts=shortcuts)

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterator
 
-import numpy as np
-
 from hangsim.diagnosis import (
     Attempt,
     Event,
@@ -17,12 +15,11 @@ from hangsim.diagnosis import (
 )
 from hangsim.scenarios import RankSet, Scenario, walk
 
-from . import logs as log_files
-from . import waits
-from .clock import seconds
-from .faults import Plan
 from .job import Job
-from .watcher import Watcher
+from .program.faults import FaultHistory
+from .program.watcher import Watcher
+from .reporting import logs as log_files
+from .time.clock import seconds
 
 _MOST_EVENTS = 40
 _KINDS = ("step", "fault", "wait", "error", "launcher", "end")
@@ -35,22 +32,22 @@ def play(
     logs: str | os.PathLike[str] | None = None,
     shortcuts: bool = True,
 ) -> Run:
-    plans = [Plan(fault, scenario) for fault in scenario.faults]
+    histories = [FaultHistory(fault, scenario) for fault in scenario.faults]
     attempts: list[Attempt] = []
     timeline: list[Event] = []
-    played: list[Job] = []
-    job = first = Job(scenario, plans, None, watcher, shortcuts=shortcuts)
+    played = []
+    job = first = Job(scenario, histories, None, watcher, shortcuts=shortcuts)
     while True:
         job.run()
-        played += [job] if logs is not None else []
+        played += [job.ranks] if logs is not None else []
         timeline += job.journal.timeline()
-        if job.cancelled or not job.launcher.restarts():
+        if job.scheduler.has_cancelled or not job.launcher.restarts():
             break
         attempts.append(_attempt(job))
-        job = Job(scenario, plans, job, watcher, shortcuts=shortcuts)
+        job = Job(scenario, histories, job, watcher, shortcuts=shortcuts)
         timeline.append(_restart(job))
     if logs is not None:
-        log_files.write(played, logs)
+        log_files.write(played, job.network, logs)
 
     rows = job.ranks.rows()
     status = status_of(rows)
@@ -80,8 +77,8 @@ def play(
         ended_at_s=seconds(job.ended_at),
         ended_by=job.ended_by,
         restarts=job.attempt,
-        recovered_at_s=_seconds(job.initialised_at) if job.attempt else None,
-        faults=[FaultRow.of(plan.fault, _seconds(plan.fired_at)) for plan in plans],
+        recovered_at_s=_seconds(job.distributed.initialised_at) if job.attempt else None,
+        faults=[FaultRow.of(each.fault, _seconds(each.fired_at)) for each in histories],
         attempts=attempts,
         notes=list(_notes(job)),
         ranks=rows,
@@ -96,14 +93,14 @@ def play(
 
 def _at_end(job: Job) -> WaitGraph:
     job.clock.now = max(job.clock.now, job.ended_at)
-    return waits.graph(job, np.zeros_like(job.journal.reporters))
+    return job.wait_graph()
 
 
 def _attempt(job: Job) -> Attempt:
     cause = job.at_first_error or _at_end(job)
     error = job.journal.first_error
     return Attempt(
-        started_at_s=seconds(job.started_at),
+        started_at_s=seconds(job.clock.start),
         detected_at_s=_seconds(job.journal.detected_at),
         ended_at_s=seconds(job.ended_at),
         symptom=error.symptom if error else None,
@@ -116,11 +113,11 @@ def _attempt(job: Job) -> Attempt:
 def _restart(job: Job) -> Event:
     origin = "the start"
     if bookmark := job.resumed_after:
-        passes = ".".join(str(lap + 1) for lap in bookmark.laps)
-        origin = bookmark.step.label + (f" of pass {passes}" if passes else "")
+        place = ".".join(str(iteration + 1) for iteration in bookmark.iterations)
+        origin = bookmark.step.label + (f" of pass {place}" if place else "")
     world = RankSet(range(job.scenario.world_size))
     text = f"was restarted from {origin}"
-    return Event(at_s=seconds(job.started_at), kind="launcher", ranks=world, text=text)
+    return Event(at_s=seconds(job.clock.start), kind="launcher", ranks=world, text=text)
 
 
 def _notes(job: Job) -> Iterator[str]:

@@ -7,8 +7,8 @@ from typing import Any
 from hangsim.experiments.advice import round_up, timeout_keys
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, walk
 from hangsim.scenarios.steps import is_drawn
-from hangsim.simulator.odds import odds
-from hangsim.simulator.stopwatch import (
+from hangsim.simulator.studies.odds import odds
+from hangsim.simulator.studies.stopwatch import (
     LongestWait,
     longest_waits,
     survives_exit_barrier,

@@ -8,7 +8,7 @@ from hangsim.scenarios import RankSet, Scenario, Step
 from hangsim.scenarios.errors import Path, dotted
 from hangsim.scenarios.faults import Hang, Kill
 from hangsim.scenarios.steps import Communication, Loop, Transfer
-from hangsim.simulator.probe import probe
+from hangsim.simulator.studies.probe import probe
 
 from .result import Probe
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from hangsim.diagnosis.reasons import why_watchdog_ends_nothing
 from hangsim.scenarios import Scenario, Settings, format_duration, format_size, load, walk
 from hangsim.scenarios.steps import NewGroup
-from hangsim.simulator.stopwatch import longest_waits
+from hangsim.simulator.studies.stopwatch import longest_waits
 
 from .result import Trap
 
@@ -23,7 +24,7 @@ def traps(scenario: Scenario) -> Iterator[Trap]:
                 yield Trap(kind="subgroup_timeout", text=text)
     for name in settings.unused_variables:
         yield Trap(kind="ignored_variable", text=settings.why_unused(name))
-    if stack.backend == "nccl" and (reason := settings.why_watchdog_ends_nothing):
+    if stack.backend == "nccl" and (reason := why_watchdog_ends_nothing(settings.watchdog)):
         text = f"No timeout ends a collective: {reason}."
         if settings.watchdog.timeout_is_fatal:
             text = f"Only the heartbeat monitor ends a timed-out collective, later: {reason}."

@@ -27,7 +27,7 @@ class LauncherRules:
     """Whether it waits for each rank to be gone before it signals the next."""
     grace_s: float = LAUNCHER_GRACE_S
     failure_message: str | None = None
-    """What it prints of a failed rank: the name of a format in `diagnosis.messages`."""
+    """What it prints of a failed rank: the name of a format in `diagnosis.catalogue.messages`."""
     signal_message: str | None = None
     """Likewise, of each rank that it signals."""
 

@@ -1,15 +1,5 @@
-"""What stands outside the ranks, and cleans up after them or does not. One launcher a file."""
+"""What stands outside the ranks, and cleans up after them or does not.
 
-from .deepspeed import DeepSpeed
-from .launcher import Launcher
-from .slurm import Slurm, enforce_time_limit
-from .torchrun import Torchrun
-
-LAUNCHERS: dict[str, type[Launcher]] = {
-    "none": Launcher,
-    "torchrun": Torchrun,
-    "deepspeed": DeepSpeed,
-    "slurm": Slurm,
-}
-
-__all__ = ["LAUNCHERS", "Launcher", "enforce_time_limit"]
+`Launcher` plays any row of `scenarios.pytorch.launchers`; torchrun's agents and the scheduler have
+files of their own. May import `time`, `cluster`, `processes` and `c10d`.
+"""

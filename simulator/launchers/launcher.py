@@ -1,32 +1,38 @@
-"""The launcher that does nothing, and the means that the others share."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""A launcher that follows its row of the table: whom it names, whom it ends, and how soon."""
 
 import numpy as np
 
-from hangsim.scenarios import LAUNCHER_GRACE_S
+from hangsim.scenarios.pytorch.launchers import LauncherRules
 
-from ..arrays import Action, Ints, Mask
-from ..clock import Phase, Timer, ticks
-from ..journal import Error, Text
-from ..ranks import SIGKILL, SIGTERM
+from ..cluster.network import Network
+from ..processes.journal import Style
+from ..processes.messages import Message, Trouble
+from ..processes.ranks import SIGKILL, SIGTERM, Ranks
+from ..time.arrays import NOBODY, Action, Ints, Mask, unique
+from ..time.clock import Phase, Timer, ticks
+from ..time.state import Part
 
-if TYPE_CHECKING:
-    from ..job import Job
-
-GRACE = ticks(LAUNCHER_GRACE_S)
+_SIGNALS = {-6: "Aborted (core dumped)", -9: "Killed", -15: "Terminated"}
 
 
-class Launcher:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.nodes = job.scenario.cluster.nodes
-        self.last_act = job.clock.now
-        size = job.scenario.world_size
-        self._sigterm = Timer(job.clock, size, Phase.LAUNCHER, self._deliver_sigterm, job.ranks.all)
-        self._sigkill = Timer(job.clock, size, Phase.LAUNCHER, self._deliver_sigkill)
+class Launcher(Part):
+    """The program on each node that started its ranks: srun, DeepSpeed's launch.py, or a shell."""
+
+    style: Style = "launcher"
+
+    def __init__(self, rules: LauncherRules, ranks: Ranks, network: Network) -> None:
+        super().__init__(ranks.clock)
+        self.nodes = network.cluster.nodes
+        self.last_act = self.clock.now
+        self._rules = rules
+        self._ranks = ranks
+        self._journal = ranks.journal
+        self._network = network
+        self._stopping: Mask = np.zeros(self.nodes, np.bool_)
+        """The nodes on which it has seen a failure."""
+        self._sigterm = Timer(self.clock, ranks.size, Phase.LAUNCHER, self._send_sigterm, ranks.all)
+        self._sigkill = Timer(self.clock, ranks.size, Phase.LAUNCHER, self._send_sigkill)
+        self._poll = Timer(self.clock, self.nodes, Phase.LAUNCHER, self._look)
 
     def rendezvous(self) -> list[Action]:
         """What happens before the script starts."""
@@ -34,6 +40,14 @@ class Launcher:
 
     def on_exit(self, ranks: Ints) -> None:
         """These processes are gone."""
+        failed = self._failures(ranks)
+        if not failed.size:
+            return
+        nodes = unique(self._network.node[failed])
+        if self._rules.poll_s is None:
+            self._react(nodes, failed)
+        else:
+            self._look_soon(nodes[~self._stopping[nodes]], self._rules.poll_s)
 
     def restarts(self) -> bool:
         """Once all ranks are gone: whether the job starts again."""
@@ -41,52 +55,88 @@ class Launcher:
 
     def terminate(self, ranks: Ints, after: int | Ints = 0) -> None:
         """SIGTERM, which a frozen process does not take, and SIGKILL when the grace is over."""
-        self._sigterm.hasten(ranks, self.job.clock.now + after)
-        self._sigkill.hasten(ranks, self.job.clock.now + after + GRACE)
+        self._sigterm.hasten(ranks, self.clock.now + after)
+        self._sigkill.hasten(ranks, self.clock.now + after + ticks(self._rules.grace_s))
 
     def forget(self, ranks: Ints) -> None:
         self._sigterm.clear(ranks)
         self._sigkill.clear(ranks)
 
-    def per_node(self, ranks: Mask) -> Mask:
-        """A mask over ranks with a row for each node."""
-        return ranks.reshape(self.nodes, -1)
+    def _look_soon(self, nodes: Ints, interval_s: float) -> None:
+        interval, now = ticks(interval_s), self.clock.now
+        self._poll.hasten(nodes, now + interval - (now - self.clock.start) % interval)
 
-    def ranks_on(self, nodes: Ints) -> Ints:
-        return self.job.ranks.all.reshape(self.nodes, -1)[nodes].ravel()
+    def _look(self, nodes: Ints) -> None:
+        self._stopping[nodes] = True
+        self._react(nodes, self._failures(self._ranks_on(nodes)))
 
-    def failures(self, ranks: Ints) -> Ints:
+    def _react(self, nodes: Ints, failed: Ints) -> None:
+        rules = self._rules
+        doomed = {"nobody": NOBODY, "node": self._ranks_on(nodes), "job": self._ranks.all}[
+            rules.ends
+        ]
+        alive = self._ranks.alive[doomed]
+        if rules.signal_message:
+            # One that goes through its ranks in turn names each, dead or alive.
+            named = doomed if rules.one_at_a_time else doomed[alive]
+            self._journal.write(named, self._message(rules.signal_message), self.style)
+        if rules.failure_message:
+            named = failed if rules.reports == "every_rank" else self._first_of_each_node(failed)
+            self._report(named, self._message(rules.failure_message))
+        turn = np.zeros_like(doomed)
+        if rules.one_at_a_time:
+            # Each rank that does not take SIGTERM holds up the rest for a whole grace period.
+            deaf = self._ranks.frozen[doomed].reshape(-1, self._network.cluster.ranks_per_node)
+            turn = (deaf.cumsum(axis=1) - deaf).ravel() * ticks(rules.grace_s)
+        self.terminate(doomed[alive], turn[alive])
+
+    def _message(self, name: str) -> Message:
+        """With every field that a launcher's format may use."""
+        codes, per_node = self._ranks.exit_code, self._network.cluster.ranks_per_node
+        return self._journal.message(
+            name,
+            host=self._network.host,
+            rank=lambda rank: rank,
+            local_rank=lambda rank: rank % per_node,
+            pid=pid,
+            code=lambda rank: codes[rank],
+            how=lambda rank: _how(int(codes[rank])),
+        )
+
+    def _report(self, failed: Ints, text: Message) -> None:
+        """Logs a failure, which is the job's symptom if the rank itself said nothing."""
+        ranks = self._ranks
+        self.last_act = self.clock.now
+        self._journal.write(failed, text, self.style)
+        silent = failed[ranks.failed[failed] & ~ranks.has_error[failed]]
+        signalled = ranks.exit_code[silent] < 0
+        ranks.report(silent[signalled], Trouble("killed", text))
+        ranks.report(silent[~signalled], Trouble("user_error", text))
+
+    def _failures(self, ranks: Ints) -> Ints:
         """Those of these ranks whose process has ended badly."""
-        ended_badly: Mask = ~self.job.ranks.alive & (self.job.ranks.exit_code != 0)
+        ended_badly: Mask = ~self._ranks.alive & (self._ranks.exit_code != 0)
         return ranks[ended_badly[ranks]]
 
-    def next_poll(self, interval_s: float) -> int:
-        interval, now = ticks(interval_s), self.job.clock.now
-        return now + interval - (now - self.job.started_at) % interval
+    def _ranks_on(self, nodes: Ints) -> Ints:
+        return self._ranks.all.reshape(self.nodes, -1)[nodes].ravel()
 
-    def report(self, failed: Ints, text: Text) -> None:
-        """Logs a failure, which is the job's symptom if the rank itself said nothing."""
-        job = self.job
-        self.last_act = job.clock.now
-        job.journal.write(failed, text, "launcher")
-        silent = failed[job.ranks.failed[failed] & ~job.ranks.has_error[failed]]
-        signalled = job.ranks.exit_code[silent] < 0
-        job.ranks.report(silent[signalled], Error("killed", text))
-        job.ranks.report(silent[~signalled], Error("user_error", text))
+    def _first_of_each_node(self, ranks: Ints) -> Ints:
+        return ranks[np.flatnonzero(np.diff(self._network.node[ranks], prepend=-1))]
 
-    def first_of_each_node(self, ranks: Ints) -> Ints:
-        return ranks[np.flatnonzero(np.diff(self.job.network.node[ranks], prepend=-1))]
-
-    def _deliver_sigterm(self, ranks: Ints) -> None:
+    def _send_sigterm(self, ranks: Ints) -> None:
         self._end(ranks, SIGTERM, "SIGTERM")
 
-    def _deliver_sigkill(self, ranks: Ints) -> None:
+    def _send_sigkill(self, ranks: Ints) -> None:
         self._end(ranks, SIGKILL, "SIGKILL, as SIGTERM did nothing")
 
     def _end(self, ranks: Ints, exit_code: int, how: str) -> None:
-        job = self.job
-        job.journal.note("launcher", ranks[job.ranks.running[ranks]], f"was ended by {how}")
-        job.ranks.end(ranks, "terminated", exit_code)
+        self._journal.note("launcher", ranks[self._ranks.running[ranks]], f"was ended by {how}")
+        self._ranks.end(ranks, "terminated", exit_code)
+
+
+def _how(exit_code: int) -> str:
+    return _SIGNALS.get(exit_code, f"Exited with exit code {exit_code}")
 
 
 def pid(rank: int) -> int:

@@ -1,62 +1,68 @@
 """torchrun: an agent on each node, which watches that node's workers and no others."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Action, Ints, Mask, unique
-from ..clock import NEVER, Phase, Timer, ticks
-from ..gate import Gate, everyone
-from ..journal import Error
-from ..watcher import Allowance
-from .launcher import Launcher, pid
+from hangsim.diagnosis.reasons import reason
+from hangsim.scenarios import Settings
 
-if TYPE_CHECKING:
-    from ..job import Job
+from ..c10d.gate import Gate
+from ..c10d.store import Store
+from ..c10d.waits import Allowance
+from ..processes.messages import Trouble
+from ..time.arrays import Action, Ints, Mask, everyone, unique
+from ..time.clock import NEVER, ticks
+from .launcher import Launcher
 
 
 class Torchrun(Launcher):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        stack = job.scenario.stack
-        self._dynamic = stack.rendezvous == "c10d"
-        self._may_restart = job.attempt < stack.max_restarts
-        self._stopping: Mask = np.zeros(self.nodes, np.bool_)
+    """The elastic agents: they meet at a rendezvous, restart workers, and may host the store."""
+
+    style = "agent"
+
+    def __init__(self, settings: Settings, store: Store, attempt: int) -> None:
+        waits = store.waits
+        super().__init__(settings.launcher, waits.ranks, waits.reach.network)
+        self._settings = settings
+        self._store = store
+        self._dynamic = settings.stack.rendezvous == "c10d"
+        self._may_restart = attempt < settings.stack.max_restarts
         self._idle: Mask = np.zeros(self.nodes, np.bool_)
         """The agents whose workers are all gone."""
-        self._poll = Timer(job.clock, self.nodes, Phase.LAUNCHER, self._monitor)
-        barrier = job.settings.exit_barrier
+        barrier = settings.exit_barrier
         allowance = Allowance(barrier, "exit", None, ticks(barrier.value_s))
-        self._patience = job.watcher.deadlines(
-            job, self.nodes, None, self._give_up, lambda _: allowance
+        self._patience = waits.make_deadlines(
+            self.clock, self.nodes, None, self._give_up, lambda _: allowance
         )
 
     def rendezvous(self) -> list[Action]:
-        job, timeout = self.job, self.job.settings.rendezvous
-        per_node = job.scenario.cluster.ranks_per_node
+        timeout = self._settings.rendezvous
+        per_node = self._network.cluster.ranks_per_node
 
-        def expired(gate: Gate, seats: Ints) -> Error:
+        def expired(gate: Gate, seats: Ints) -> Trouble:
             self._may_restart = False
             if self._dynamic:
-                return Error("rendezvous_timeout", job.message("rendezvous_timeout"), timeout)
+                return Trouble(
+                    "rendezvous_timeout", self._journal.message("rendezvous_timeout"), timeout
+                )
             if not gate.arrived[0, 0]:
-                return job.store.no_server(timeout)
-            text = job.message(
+                return self._store.no_server(timeout)
+            text = self._journal.message(
                 "clients_missing",
                 seconds=math.floor(timeout.value_s) + 1,
                 joined=int(gate.there().sum()) // per_node,
                 size=self.nodes,
             )
-            return Error("rendezvous_timeout", text, timeout)
+            return Trouble("rendezvous_timeout", text, timeout)
 
-        gate = Gate(job, job.ranks.all[None], everyone, timeout=timeout, on_timeout=expired)
-        return [gate.entrance(job.ranks.all)]
+        gate = Gate(
+            self._store.waits, self._ranks.all[None], everyone, timeout=timeout, on_timeout=expired
+        )
+        return [gate.entrance(self._ranks.all)]
 
     def on_exit(self, ranks: Ints) -> None:
-        nodes = unique(self.job.network.node[self.failures(ranks)])
+        nodes = unique(self._network.node[self._failures(ranks)])
         self._look_at(nodes[~self._stopping[nodes]])
         self._carry_on()
 
@@ -65,29 +71,16 @@ class Torchrun(Launcher):
         return self._may_restart and bool((self._idle & self._stopping).all())
 
     def _look_at(self, nodes: Ints) -> None:
-        self._poll.hasten(nodes, self.next_poll(self.job.settings.facts.monitor_interval_s))
+        self._look_soon(nodes, self._settings.facts.monitor_interval_s)
 
-    def _monitor(self, nodes: Ints) -> None:
-        job = self.job
-        self._stopping[nodes] = True
-        workers = self.ranks_on(nodes)
-        alive = workers[job.ranks.alive[workers]]
-        job.journal.write(alive, job.message("torchrun_signal", pid=pid), "launcher")
-        per_node = job.scenario.cluster.ranks_per_node
-        text = job.message(
-            "torchrun_failed",
-            code=lambda rank: job.ranks.exit_code[rank],
-            local_rank=lambda rank: rank % per_node,
-            pid=pid,
-        )
-        self.report(self.failures(workers), text)
-        self.terminate(alive)
+    def _look(self, nodes: Ints) -> None:
+        super()._look(nodes)
         self._carry_on()
 
     def _carry_on(self) -> None:
         """An agent whose workers are gone waits for the others, to restart or to exit."""
-        job, settings = self.job, self.job.settings
-        empty = ~self.per_node(job.ranks.alive).any(axis=1) & (self._poll.due == NEVER)
+        settings = self._settings
+        empty = ~self._ranks.alive.reshape(self.nodes, -1).any(axis=1) & (self._poll.due == NEVER)
         newly = np.flatnonzero(empty & ~self._idle)
         self._idle |= empty
         if self._idle.all():
@@ -100,25 +93,24 @@ class Torchrun(Launcher):
             if self._dynamic:
                 # The other agents see a node waiting to join, and restart their workers too.
                 self._look_at(np.flatnonzero(~self._stopping & ~self._idle))
-        self._patience.set(newly[failed], job.clock.now + ticks(wait_s))
-        self._patience.set(newly[~failed], job.clock.now + ticks(settings.exit_barrier.value_s))
+        self._patience.set(newly[failed], self.clock.now + ticks(wait_s))
+        self._patience.set(newly[~failed], self.clock.now + ticks(settings.exit_barrier.value_s))
 
     def _give_up(self, nodes: Ints) -> None:
         """The agents exit. Node 0's takes the store that it hosts with it."""
-        job = self.job
         self._may_restart = False
-        finished = self.first_of_each_node(self.ranks_on(nodes[~self._stopping[nodes]]))
-        text = job.message("exit_barrier", seconds=job.settings.exit_barrier.value_s)
-        job.journal.write(finished, text, "launcher")
-        job.journal.note("launcher", finished, "had its agent leave, as exit_barrier ran out")
+        finished = self._first_of_each_node(self._ranks_on(nodes[~self._stopping[nodes]]))
+        text = self._journal.message("exit_barrier", seconds=self._settings.exit_barrier.value_s)
+        self._journal.write(finished, text, self.style)
+        self._journal.note("launcher", finished, reason("exit_barrier_expired"))
         if nodes[0] != 0:
             return
-        if job.settings.agent_hosts_store:
-            job.store.close()
+        if self._settings.agent_hosts_store:
+            self._store.close()
         orphans = np.flatnonzero(~self._stopping & ~self._idle)
         if self._dynamic and orphans.size:
-            first = self.first_of_each_node(self.ranks_on(orphans))
-            text = job.message("rendezvous_lost")
-            job.journal.write(first, text, "launcher")
-            job.journal.report(first, Error("store_lost", text, outside=True))
+            first = self._first_of_each_node(self._ranks_on(orphans))
+            text = self._journal.message("rendezvous_lost")
+            self._journal.write(first, text, self.style)
+            self._journal.report(first, Trouble("store_lost", text, outside=True))
             self._look_at(orphans)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hangsim.simulator.tree import parents
+from hangsim.simulator.cluster.tree import parents
 
 TREES = Path(__file__).parents[1] / "conformance" / "measured" / "nccl-trees.json"
 

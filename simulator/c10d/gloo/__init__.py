@@ -1,0 +1,1 @@
+"""ProcessGroupGloo. May import the files of `c10d`, but for `distributed.py`."""

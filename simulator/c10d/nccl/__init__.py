@@ -1,0 +1,1 @@
+"""ProcessGroupNCCL and its watchdog. May import `gloo`, and what that may."""

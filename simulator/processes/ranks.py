@@ -1,0 +1,208 @@
+"""The ranks as processes: where each main thread is, and how each process ends."""
+
+from collections.abc import Callable
+from typing import get_args
+
+import numpy as np
+
+from hangsim.diagnosis import Fate, RankRow, fold
+from hangsim.scenarios import Step, Symptom
+
+from ..time.arrays import NOBODY, Ints, Mask, constant, set_of, split
+from ..time.clock import NEVER, Phase, Timer, seconds, ticks
+from ..time.hooks import Hook
+from ..time.state import Part
+from .instructions import Instruction
+from .journal import Journal
+from .messages import Text, Trouble
+
+SHUTDOWN = ticks(0.5)
+"""From the end of a script to the end of its process: an interpreter with torch is slow to stop."""
+SIGABRT, SIGKILL, SIGTERM = -6, -9, -15
+
+_FATES: tuple[Fate, ...] = get_args(Fate)
+
+
+class Ranks(Part):
+    """The Python process of every rank, with its main thread."""
+
+    def __init__(self, journal: Journal, size: int) -> None:
+        super().__init__(journal.clock)
+        self.journal = journal
+        self.size = size
+        self.all = constant(np.arange(size))
+        self.instructions: list[Instruction] = []
+        self.position: Ints = np.zeros(size, np.int64)
+        """The instruction that each rank is in."""
+        self.alive: Mask = np.ones(size, np.bool_)
+        self.running: Mask = np.ones(size, np.bool_)
+        """Whether the main thread is still in the program."""
+        self.held: Mask = np.zeros(size, np.bool_)
+        """Whether the main thread stands still for no reason that the program gives."""
+        self.failed: Mask = np.zeros(size, np.bool_)
+        """Whether the rank failed by itself."""
+        self.exit_code: Ints = np.zeros(size, np.int64)
+        self.wake = Timer(self.clock, size, Phase.RUN, self._run, self.all)
+        self.last_end = self.clock.now
+        self.on_wake: Hook[[Ints]] = Hook()
+        """These main threads can go on to their next instruction."""
+        self.on_freeze: Hook[[Ints, int]] = Hook()
+        self.on_leave: Hook[[Ints]] = Hook()
+        """They have left the program, one way or another."""
+        self.on_exit: Hook[[Ints]] = Hook()
+        """Their processes are gone."""
+        self._frozen_until = self.clock.frozen_until
+        self._exit = Timer(self.clock, size, Phase.CLOSE, self._vanish)
+        self._fate: Ints = np.full(size, _FATES.index("stuck"))
+        self._fate_at: Ints = np.zeros(size, np.int64)
+        self._errors: list[Trouble] = []
+        self._error: Ints = np.full(size, -1)
+        self._error_position: Ints = np.zeros(size, np.int64)
+
+    @property
+    def frozen(self) -> Mask:
+        return self._frozen_until > self.clock.now
+
+    @property
+    def has_error(self) -> Mask:
+        return self._error >= 0
+
+    @property
+    def at_work(self) -> Mask:
+        is_work = np.array([each.is_work for each in self.instructions])
+        at_work: Mask = is_work[self.position] & (self.wake.due < NEVER) & ~self.held
+        return at_work
+
+    def are_in(self, step: Step) -> Mask:
+        return np.array([each.step is step for each in self.instructions]).take(self.position)
+
+    def instruction_of(self, rank: int) -> Instruction:
+        return self.instructions[int(self.position[rank])]
+
+    def show(self, symptom: Symptom) -> Mask:
+        """The ranks whose first error is of this kind."""
+        numbers = [number for number, error in enumerate(self._errors) if error.symptom == symptom]
+        return np.isin(self._error, numbers)
+
+    def have(self, fate: Fate) -> Mask:
+        return np.equal(self._fate, _FATES.index(fate))
+
+    def resume(self, ranks: Ints) -> None:
+        """Lets blocked ranks go on to their next instruction."""
+        self.wake.set(ranks, self.clock.now)
+
+    def report(self, ranks: Ints, error: Trouble) -> None:
+        """Records an error. Each rank's first one goes into its row of the Run."""
+        if not ranks.size:
+            return
+        first = ranks[self._error[ranks] < 0]
+        self._error[first] = len(self._errors)
+        self._error_position[first] = self.position[first]
+        self._errors.append(error)
+        self.failed[ranks] |= error.own
+        self.journal.report(ranks, error)
+
+    def throw(self, ranks: Ints, error: Trouble) -> Ints:
+        """An exception in the main thread, which nothing catches."""
+        ranks = ranks[self.running[ranks]]
+        self.report(ranks, error)
+        self.journal.write(ranks, error.text, "raised")
+        for position, here in split(ranks, self.position[ranks]):
+            where = self.instructions[position].where
+            self.journal.note("error", here, f"raised {error.symptom} in {where}")
+        return self.leave(ranks, "raised", 1)
+
+    def later(
+        self, ranks: Ints, after: int, action: Callable[[Ints], None], phase: Phase = Phase.CLOSE
+    ) -> None:
+        """Has a thread of each rank act after a while, or when it thaws, unless it has ended."""
+
+        def act(which: Ints) -> None:
+            due = ranks[which]
+            if (still_there := due[self.running[due]]).size:
+                action(still_there)
+
+        if ranks.size:
+            Timer(self.clock, ranks.size, phase, act, ranks).set_once(self.clock.now + after)
+
+    def fail_soon(
+        self, ranks: Ints, error: Trouble, *, after: int = 0, abort: bool = False
+    ) -> None:
+        """An error that comes when all who run in this instant have: raised, or as SIGABRT."""
+
+        def fail(due: Ints) -> None:
+            if abort:
+                self.report(due, error)
+                self.abort(due, error.text)
+            else:
+                self.throw(due, error)
+
+        self.later(ranks, after, fail, Phase.ERROR)
+
+    def leave(self, ranks: Ints, fate: Fate, exit_code: int) -> Ints:
+        """The script ends, and the process soon after."""
+        self._seal(ranks, fate, exit_code)
+        self._exit.hasten(ranks, self.clock.now + SHUTDOWN)
+        return NOBODY
+
+    def end(self, ranks: Ints, fate: Fate, exit_code: int) -> Ints:
+        """A signal ends the process. One that was already on its way out keeps its fate."""
+        ranks = ranks[self.alive[ranks]]
+        self._seal(ranks[self.running[ranks]], fate, exit_code)
+        self._exit.hasten(ranks, self.clock.now)
+        return NOBODY
+
+    def abort(self, ranks: Ints, last_words: Text) -> None:
+        ranks = ranks[self.running[ranks]]
+        self.journal.write(ranks, last_words, "plain")
+        self.journal.note("end", ranks, "aborted (SIGABRT)")
+        self.end(ranks, "aborted", SIGABRT)
+
+    def freeze(self, ranks: Ints, until: int) -> None:
+        self._frozen_until[ranks] = np.maximum(self._frozen_until[ranks], until)
+        self.clock.last_thaw = max(self.clock.last_thaw, until)
+        self.on_freeze(ranks, until)
+
+    def rows(self) -> list[RankRow]:
+        position = np.where(self._error < 0, self.position, self._error_position)
+        position[self.have("completed")] = 0
+        rows = []
+        for _, erred_alike in split(self.all, self._error):
+            # One number for each place, fate and exit code. Exit codes span less than 512.
+            key = (position * len(_FATES) + self._fate)[erred_alike] * 512
+            for _, ranks in split(erred_alike, key + self.exit_code[erred_alike]):
+                rows.append(self._row(ranks, int(position[ranks[0]])))
+        return fold(rows)
+
+    def _row(self, ranks: Ints, position: int) -> RankRow:
+        rank = int(ranks[0])
+        fate = _FATES[self._fate[rank]]
+        error = self._errors[self._error[rank]] if self._error[rank] >= 0 else None
+        return RankRow(
+            ranks=set_of(ranks),
+            fate=fate,
+            symptom=error.symptom if error else None,
+            exit_code=None if fate == "stuck" else int(self.exit_code[rank]),
+            at_s=None if fate == "stuck" else seconds(self._fate_at[rank]),
+            where=None if fate == "completed" else self.instructions[position].where,
+            message=error.text(rank) if error else None,
+        )
+
+    def _run(self, ranks: Ints) -> None:
+        ranks = ranks[self.running[ranks]]
+        self.held[ranks] = False
+        self.on_wake(ranks)
+
+    def _seal(self, ranks: Ints, fate: Fate, exit_code: int) -> None:
+        if ranks.size:
+            self.running[ranks] = False
+            self.wake.clear(ranks)
+            self._fate[ranks] = _FATES.index(fate)
+            self._fate_at[ranks] = self.last_end = self.clock.now
+            self.exit_code[ranks] = exit_code
+            self.on_leave(ranks)
+
+    def _vanish(self, ranks: Ints) -> None:
+        self.alive[ranks] = False
+        self.clock.forget(~self.alive)
+        self.on_exit(ranks)
