@@ -1,18 +1,14 @@
 """The smallest scenario that fails as a diagnosed job did, checked by simulating it."""
 
-import io
 import tempfile
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
 
 from hangsim.diagnosis import Run
 from hangsim.diagnosis.postmortem import Diagnosis, diagnose
 from hangsim.scenarios import RankSet, ScenarioError, load
+from hangsim.scenarios.files.writer import to_yaml, without_blanks
 from hangsim.scenarios.pytorch.versions import NEWEST
 from hangsim.simulator import simulate
 
@@ -49,7 +45,8 @@ def reproduce(diagnosis: Diagnosis, name: str) -> Reproduction | None:
         same, different = _compared(diagnosis, replayed)
         if best is None or len(different) < len(best.different):
             header = _header(diagnosis, drafts, draft, run, same, different)
-            best = Reproduction(header + _as_yaml(document, run, diagnosis), same, different)
+            text = to_yaml(document | {"expect": _expectation(diagnosis, run)}, header)
+            best = Reproduction(text, same, different)
         if not different:
             break
     return best
@@ -67,16 +64,7 @@ def _documents(drafts: Drafts, diagnosis: Diagnosis, name: str) -> Iterator[tupl
                 "program": draft.program,
                 "faults": draft.faults,
             }
-            yield draft, _without_blanks(document)
-
-
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_blanks(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    kept = {key: _without_blanks(item) for key, item in value.items()}
-    return {key: item for key, item in kept.items() if item not in (None, {}, [])}
+            yield draft, without_blanks(document)
 
 
 def _compared(wanted: Diagnosis, replayed: Diagnosis) -> tuple[list[str], list[str]]:
@@ -105,7 +93,7 @@ def _header(
     run: Run,
     same: list[str],
     different: list[str],
-) -> str:
+) -> list[str]:
     """In hangsim's words only: no text of the log's gets into the file."""
     size = f"{diagnosis.world_size:,} or more" if diagnosis.world_size else "an unknown number"
     assumed = [
@@ -139,27 +127,8 @@ def _header(
         lines.append(f"It does not give: {', '.join(different)}.")
     if (diagnosis.seq or 0) > _MANY_CALLS:
         lines.append("On real processes so many calls take long. Lower `times` and `nth` together.")
-    return "".join(f"# {line}".rstrip() + "\n" for line in lines)
+    return lines
 
 
-def _as_yaml(document: Fields, run: Run, diagnosis: Diagnosis) -> str:
-    """As the library's files are laid out: a line a section, a step or a fault."""
-    expect: dict[str, object] = {"symptom": run.symptom}
-    if diagnosis.culprits:
-        expect["culprits"] = run.culprits
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 200
-    yaml.indent(sequence=4, offset=2)
-    yaml.dump({key: _styled(part) for key, part in (document | {"expect": expect}).items()}, text)
-    return text.getvalue()
-
-
-def _styled(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_styled(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    mapping = CommentedMap({key: _styled(item) for key, item in value.items()})
-    if "body" not in value:
-        mapping.fa.set_flow_style()
-    return mapping
+def _expectation(diagnosis: Diagnosis, run: Run) -> Fields:
+    return {"symptom": run.symptom, "culprits": run.culprits if diagnosis.culprits else None}
