@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import lzma
 import os
 import re
@@ -14,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
+
+from charset_normalizer.utils import identify_sig_or_bom
 
 from hangsim.scenarios import ScenarioError
 
@@ -121,14 +124,13 @@ class InputFile:
         for magic, what in _NOT_TEXT.items():
             if first.startswith(magic):
                 raise Unreadable(f"{self.name}: this is {what}. Name a text log, or unpack it.")
-        encoding = _wide_encoding(first)
-        if encoding is None:
-            yield first.removeprefix(codecs.BOM_UTF8)
-            yield from chunks
-        else:
-            decoder = codecs.getincrementaldecoder(encoding)(errors="ignore")
-            yield decoder.decode(first).encode()
-            yield from (decoder.decode(chunk).encode() for chunk in chunks)
+        content = itertools.chain([first], chunks)
+        # PowerShell redirects to UTF-16. Only a byte order mark is believed: going by the text,
+        # the library takes some UTF-8 logs with a few stray bytes for Chinese in UTF-16.
+        encoding, _ = identify_sig_or_bom(first)
+        if encoding in ("utf_16", "utf_32"):
+            return map(str.encode, codecs.iterdecode(content, encoding, errors="ignore"))
+        return content
 
 
 def find(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
@@ -175,19 +177,6 @@ def _files_in(folder: str) -> Iterator[Path]:
 
 def _by_number(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """PowerShell redirects to UTF-16, and a cut from such a file has lost its byte order mark."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    sample = start[:4096]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
 
 
 def _standard_input() -> contextlib.AbstractContextManager[IO[bytes]]:

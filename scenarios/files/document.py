@@ -4,7 +4,7 @@ Scalars stay text, so that YAML's own guesses (`2.10` as 2.1, `10:00` as 600) ne
 field reads its value by its own rules.
 """
 
-import codecs
+import json
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -45,9 +45,9 @@ class Document:
 def decode(content: bytes, source: str) -> str:
     if len(content) > MAX_BYTES:
         raise ScenarioError(f"{source}: over the limit of {MAX_BYTES:,} bytes. Use a loop step.")
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
+        # YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON, which needs no guess.
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ScenarioError(f"{source}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None

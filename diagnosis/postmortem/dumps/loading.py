@@ -73,7 +73,8 @@ class _RawEntry(BaseModel):
 
 
 def is_dump(start: bytes) -> bool:
-    return bool(_PICKLE.match(start) or _JSON.match(start))
+    # Without its NULs, JSON is known in each of the encodings that `json.loads` takes.
+    return bool(_PICKLE.match(start) or _JSON.match(start.replace(b"\0", b"")))
 
 
 def read(source: InputFile, chunks: Iterable[bytes]) -> Dump:

@@ -16,7 +16,7 @@ _CONTEXT_BYTES = 2**14
 _PATIENCE = 24
 """How many blocks in a row a phrase may have read for nothing, before it is passed over."""
 
-_IGNORED = IGNORED.encode() + b"\0"
+_IGNORED = IGNORED.encode()
 _WORD, _STRIDE = 8, 4
 _HASH_BITS = 18
 
@@ -50,7 +50,9 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
     held = b""
     for chunk in chunks:
-        held += chunk
+        # NULs are no text. Rotation leaves runs of them, and UTF-16 that has lost its byte order
+        # mark has one beside each letter.
+        held += chunk.replace(b"\0", b"")
         while len(held) > BLOCK_BYTES:
             # A log that has lost its newlines is best cut where a rank starts to speak.
             window = (BLOCK_BYTES // 2, BLOCK_BYTES)

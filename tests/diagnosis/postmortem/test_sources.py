@@ -26,6 +26,25 @@ def test_archive_that_breaks_off_is_read_as_far_as_it_goes(diagnosed):
     assert "breaks off" in diagnosis.notes[0]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_text_beyond_ascii_is_quoted_as_written(encoding, diagnosed):
+    log = "🚀 start\n" * 9000 + "[rank1]: ValueError: größe 上限\n"
+    (evidence,) = diagnosed(log.encode(encoding)).evidence
+    assert (evidence.line, evidence.text) == (9001, "ValueError: größe 上限")
+
+
+@pytest.mark.parametrize("start", [b"caf\xe9\n", b"\xe2\x96\n", b"\0" * 5000, b"+/v8-+"])
+@pytest.mark.parametrize("end", [b"", b" "])
+def test_stray_bytes_do_not_make_a_log_another_encoding(start, end, diagnosed):
+    assert diagnosed(start + OOM + end).culprits == [2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_keeps_its_colours_apart_and_its_world_size(encoding, diagnosed):
+    diagnosis = diagnosed(f"world_size=8\n\x1b[1m\x1b[K{OOM.decode()}".encode(encoding))
+    assert (diagnosis.culprits, diagnosis.world_size) == ([2], 8)
+
+
 def test_empty_log_shows_no_failure(diagnosed):
     assert diagnosed(b"").symptom is None
 
