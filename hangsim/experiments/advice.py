@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hangsim.diagnosis import Run
+from hangsim.diagnosis.reasons import code_of
 from hangsim.scenarios import (
     Scenario,
     ScenarioError,
@@ -98,11 +99,11 @@ def _candidates(scenario: Scenario, run: Run) -> Iterator[Overrides]:
         yield scenario.cure
     if run.timeout:
         yield from _outlast(scenario, run, run.timeout)
-    if any("exit_barrier" in event.text for event in run.timeline):
+    if any(code_of(event.text) == "exit_barrier_expired" for event in run.timeline):
         yield {"timeouts.exit_barrier": format_duration(round_up(4 * run.ended_at_s))}
     if run.symptom == "shm_exhausted":
         yield _more_shm(scenario)
-    if "one sequence number" in run.explanation and run.symptom != "mismatch":
+    if code_of(run.explanation) == "calls_differ" and run.symptom != "mismatch":
         yield {"stack.env.TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
     if run.status == "hung":
         yield from _end_the_hang(scenario, run)
@@ -140,15 +141,15 @@ def _more_shm(scenario: Scenario) -> Overrides:
 
 
 def _end_the_hang(scenario: Scenario, run: Run) -> Iterator[Overrides]:
-    reasons = " ".join(wait.unguarded or "" for wait in run.stuck)
+    reasons = {code_of(wait.unguarded) for wait in run.stuck}
     prefix = f"stack.env.{Settings(scenario.stack, scenario.timeouts).facts.variable_prefix}"
-    if "BLOCKING_WAIT" in reasons:
+    if "blocking_wait" in reasons:
         yield {f"{prefix}BLOCKING_WAIT": 0}
-    if "mode 0" in reasons:
+    if "errors_unhandled" in reasons:
         yield {f"{prefix}ASYNC_ERROR_HANDLING": 1}
-    if "first use" in reasons:
+    if "connecting_links" in reasons:
         yield {"stack.env.NCCL_RUNTIME_CONNECT": 0}
-    if "builds a communicator" in reasons:
+    if "building_communicator" in reasons:
         yield {"stack.eager_init": "true", "stack.env.NCCL_RUNTIME_CONNECT": 0}
     if run.symptom and scenario.stack.launcher != "torchrun":
         yield {"stack.launcher": "torchrun"}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from hangsim.diagnosis.reasons import code_of
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, load, parse_size, walk
 from hangsim.scenarios.pytorch.versions import facts
 from hangsim.scenarios.steps import Communication, Loop
@@ -78,14 +79,14 @@ def guards(
 ) -> Iterator[Fix]:
     """Lets the watchdog see the hangs that it would miss."""
     known, stack = facts(scenario.stack.torch), scenario.stack
-    reasons = " ".join(probe.reason or "" for probe in unguarded.values())
+    reasons = {code_of(probe.reason) for probe in unguarded.values()}
     env: dict[str, int] = {}
-    if "BLOCKING_WAIT" in reasons:
+    if "blocking_wait" in reasons:
         env[f"{known.variable_prefix}BLOCKING_WAIT"] = 0
-    if "mode 0" in reasons:
+    if "errors_unhandled" in reasons:
         env[f"{known.variable_prefix}ASYNC_ERROR_HANDLING"] = 1
-    builds_late = "builds a communicator" in reasons and not stack.eager_init
-    if known.runtime_connect and (builds_late or "first use" in reasons):
+    builds_late = "building_communicator" in reasons and not stack.eager_init
+    if known.runtime_connect and (builds_late or "connecting_links" in reasons):
         env["NCCL_RUNTIME_CONNECT"] = 0
     overrides: Overrides = {f"stack.env.{name}": value for name, value in env.items()}
     lines = [f"$ export {name}={value}" for name, value in env.items()]
@@ -157,7 +158,7 @@ def _timeout_line(scenario: Scenario, timeout: Timeout, value_s: float) -> str:
     if timeout.is_changed:
         group = "" if timeout.name == "process_group" else f", {timeout.name}"
         return f"dist.distributed_c10d._set_pg_timeout({_timedelta(value_s)}{group})"
-    if "new_group" in timeout.source:
+    if timeout in _of_new_groups(scenario):
         return f"{timeout.name} = dist.new_group(ranks, {argument})"
     rendezvous = "timeout" if scenario.stack.rendezvous == "static" else "join_timeout"
     return {
@@ -170,6 +171,12 @@ def _timeout_line(scenario: Scenario, timeout: Timeout, value_s: float) -> str:
         "exit_barrier": f"LocalElasticAgent(..., exit_barrier_timeout={whole})  # no flag",
         "job": f"$ sbatch --time={-(-whole // 60)} ...",
     }[timeout.name]
+
+
+def _of_new_groups(scenario: Scenario) -> list[Timeout | None]:
+    settings = Settings(scenario.stack, scenario.timeouts)
+    steps = (step for _, step in walk(scenario.program) if step.op == "new_group")
+    return [settings.timeout_set_by(step) for step in steps]
 
 
 def _timedelta(value_s: float) -> str:

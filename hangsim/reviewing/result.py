@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from hangsim.diagnosis.reasons import Words
 from hangsim.diagnosis.run import Record
 from hangsim.scenarios import Symptom
 
@@ -38,7 +39,7 @@ class Probe(Record):
     symptom: Symptom | None
     timeout: str | None
     """The name of the timeout that noticed."""
-    reason: str | None
+    reason: Words | None
     """Why no timer would ever fire, if none would."""
 
 
