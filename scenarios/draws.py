@@ -13,9 +13,9 @@ def draw(
 ) -> NDArray[np.float64]:
     """Every rank's duration, in seconds, for one occurrence of a step.
 
-    `step_number` is the step's place in `walk(program)`, and `occurrence` counts the passes of the
-    loops around it from 0. Durations are whole multiples of 0.5% of the median, or 4% in a large
-    world, so that a million ranks wake at no more than some hundreds of distinct times.
+    `step_number` is the step's place in `walk(program)`, and `occurrence` counts the iterations of
+    the loops around it from 0. Durations are whole multiples of 0.5% of the median, or 4% in a
+    large world, so that a million ranks wake at only some hundreds of distinct times.
     """
     normal = np.random.default_rng([seed, step_number, occurrence]).standard_normal(world_size)
     ratio = np.minimum(np.exp(spread.sigma * normal), 1e6)

@@ -60,6 +60,8 @@ _SCALAR = {"type": ["string", "number", "boolean"]}
 
 
 class Cluster(Model):
+    """The machines that the job runs on, with one rank for each GPU."""
+
     nodes: Count = 1
     ranks_per_node: Count = 1
     intra_node: Annotated[IntraNode, spelled(IntraNode, "a link within a node")] = "nvlink"
@@ -69,6 +71,8 @@ class Cluster(Model):
 
 
 class Stack(Model):
+    """The software: torch's release, its backend, the launcher and their variables."""
+
     backend: Annotated[Backend, spelled(Backend, "a backend")] = "nccl"
     torch: Annotated[str, BeforeValidator(_torch), WithJsonSchema(_SCALAR)] = NEWEST
     launcher: Annotated[Launcher, spelled(Launcher, "a launcher")] = "torchrun"

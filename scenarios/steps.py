@@ -40,7 +40,7 @@ def _peer(value: object) -> int | str:
 
 
 class Spread(Model):
-    """A log-normal duration, drawn for each rank and each time."""
+    """A log-normal duration, random for each rank and each time."""
 
     median: Limit
     p99: Limit
@@ -64,6 +64,8 @@ Takes = Annotated[
 
 
 class BaseStep(Model):
+    """A line of the training script. It runs on `ranks`, on the members of `group`, or on all."""
+
     op: str
     name: str | None = None
     ranks: Ranks | None = None
@@ -117,6 +119,8 @@ class Checkpoint(BaseStep):
 
 
 class Loop(BaseStep):
+    """A `for` loop of the script."""
+
     op: Literal["loop"]
     times: Natural
     body: "tuple[Step, ...]" = Field(min_length=1)
@@ -166,6 +170,8 @@ class MonitoredBarrier(BaseStep):
 
 
 class StoreCall(BaseStep):
+    """`store.set` or `store.get`, on the default group's TCPStore."""
+
     op: Literal["store_set", "store_get"]
     key: str
 
@@ -206,7 +212,7 @@ def walk(steps: Sequence[Step], path: Path = ("program",)) -> Iterator[tuple[Pat
 
 
 def is_drawn(steps: Sequence[Step]) -> bool:
-    """Whether one of these steps, or of those inside them, draws its duration."""
+    """Whether one of these steps, or of those inside them, has a random duration."""
     return any(isinstance(getattr(step, "takes", None), Spread) for _, step in walk(steps))
 
 

@@ -172,10 +172,10 @@ class _Replay:
         self._device: Times = np.zeros((size, trials), np.float32)
         self._came: dict[Hashable, Times] = {}
         self._keys: dict[str, Times] = {}
-        drawn = [op for op in operations if isinstance(op, Works) and isinstance(op.takes, Spread)]
-        self._forced_at = rng.integers(max(1, len(drawn)), size=trials)
+        random = [op for op in operations if isinstance(op, Works) and isinstance(op.takes, Spread)]
+        self._forced_at = rng.integers(max(1, len(random)), size=trials)
         self._forced_at[rng.random(trials) >= _FORCED_SHARE] = -1
-        self._drawn = 0
+        self._draws = 0
         self._ratio = np.zeros(trials)
         last_use = {op.meeting: op for op in operations if isinstance(op, Leaves)}
         for operation in operations:
@@ -183,7 +183,7 @@ class _Replay:
             if isinstance(operation, Leaves) and last_use[operation.meeting] is operation:
                 del self._came[operation.meeting]
         self.weights: Floats = 1 / (
-            1 - _FORCED_SHARE + _FORCED_SHARE * self._ratio / max(1, len(drawn))
+            1 - _FORCED_SHARE + _FORCED_SHARE * self._ratio / max(1, len(random))
         )
         self.elapsed[()] += self._clock.max(axis=0) - self._clock.mean(axis=0)
         del self._clock, self._device
@@ -232,8 +232,8 @@ class _Replay:
 
     def _draw(self, spread: Spread, ranks: int) -> Times:
         normal = self._rng.standard_normal((ranks, self._clock.shape[1]), np.float32)
-        trials = np.flatnonzero(self._forced_at == self._drawn)
-        self._drawn += 1
+        trials = np.flatnonzero(self._forced_at == self._draws)
+        self._draws += 1
         forced = self._rng.integers(ranks, size=trials.size)
         normal[forced, trials] = self._rng.uniform(0, _FARTHEST_Z, trials.size)
         # How much likelier each value is when forced than by nature.

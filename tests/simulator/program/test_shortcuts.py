@@ -9,7 +9,7 @@ from hangsim.reports import terminal
 from hangsim.scenarios.draws import draw
 from hangsim.scenarios.steps import Spread
 
-TRAINING = Path(__file__).parents[2] / "benchmarks" / "training.yaml"
+TRAINING = Path(__file__).parents[3] / "benchmarks" / "training.yaml"
 
 
 def test_hang_among_131072_ranks_fits_a_screen_and_a_small_file(capsys):

@@ -79,3 +79,11 @@ def test_time_limit_ends_a_silent_hang_and_blames_nobody_in_a_healthy_job(play):
     assert (run.symptom, run.culprits, run.ended_at_s) == ("killed", [2], 3600)
     run = play(TRAIN, stack__launcher="slurm", timeouts__job=5.5)
     assert (run.status, run.symptom, run.culprits) == ("failed", "killed", [])
+
+
+def test_restart_sets_its_keys_again_on_the_way_to_its_checkpoint(play):
+    steps = """{op: store_set, key: ready, ranks: 0}, {op: checkpoint},
+        {op: store_get, key: ready}, {op: all_reduce}"""
+    own_store = {"stack__max_restarts": 1, "stack__keys_per_attempt": True}
+    run = play(steps, "kill ranks=1 at=all_reduce", **TORCHRUN, **own_store)
+    assert (run.status, run.restarts) == ("completed", 1)
