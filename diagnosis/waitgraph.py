@@ -8,7 +8,7 @@ from hangsim.scenarios import RankSet
 
 from .run import Wait
 
-Reason = Literal["failed", "mismatch", "awaited", "cycle", "stuck", "none"]
+BlameRule = Literal["failed", "mismatch", "awaited", "cycle", "stuck", "none"]
 
 _NOBODY = RankSet()
 
@@ -18,7 +18,7 @@ class Blame:
     """The ranks that a job's trouble goes back to, and the rule that found them."""
 
     ranks: RankSet
-    reason: Reason
+    reason: BlameRule
 
 
 @dataclass(frozen=True)

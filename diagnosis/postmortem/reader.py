@@ -23,12 +23,12 @@ from .sources import InputFile, Unreadable, find
 from .wording.remedies import next_steps
 from .wording.summary import summarise
 
-Path = str | os.PathLike[str]
+InputPath = str | os.PathLike[str]
 Progress = Callable[[float], None]
 
 
 def diagnose(
-    paths: Path | Iterable[Path],
+    paths: InputPath | Iterable[InputPath],
     *,
     world_size: int | None = None,
     progress: Progress | None = None,

@@ -10,7 +10,7 @@ from hangsim.scenarios import RankSet, Symptom
 from hangsim.scenarios.scenario import Backend, Launcher
 
 Confidence = Literal["high", "medium", "low", "none"]
-Cause = Literal["failed", "mismatch", "absent", "cycle", "unknown"]
+CulpritCause = Literal["failed", "mismatch", "absent", "cycle", "unknown"]
 
 
 class Evidence(BaseModel):
@@ -41,7 +41,7 @@ class Diagnosis(BaseModel):
     """Empty where the input cannot tell."""
     confidence: Confidence = "none"
     """In the culprits."""
-    cause: Cause = "unknown"
+    cause: CulpritCause = "unknown"
     """What the culprits did."""
     explanation: str
     timeout_s: float | None = None
@@ -74,5 +74,5 @@ class Verdict:
     reason: str
     culprits: RankSet = field(default_factory=RankSet)
     confidence: Confidence = "none"
-    cause: Cause = "unknown"
+    cause: CulpritCause = "unknown"
     evidence: tuple[Evidence, ...] = ()
