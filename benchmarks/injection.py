@@ -53,7 +53,7 @@ def call_costs(async_op: bool, one_core: bool) -> tuple[float, float, float]:
     import torch
     import torch.distributed as dist
 
-    from hangsim.faultinject.agent import collectives
+    from hangsim.faultinject.agent.hooks import collectives
 
     if one_core:
         # With a second core, some of the cost hides behind the waking of gloo's thread.
@@ -122,7 +122,7 @@ def main() -> None:
     import torch.multiprocessing
 
     import hangsim
-    from hangsim.faultinject.launchers import reserved_port
+    from hangsim.faultinject.supervisor.launchers import reserved_port
 
     os.environ.update(GLOO_SOCKET_IFNAME="lo", MASTER_ADDR="127.0.0.1", OMP_NUM_THREADS="1")
 

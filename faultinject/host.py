@@ -21,11 +21,11 @@ except (OSError, network.NetworkError) as error:
 """
 _MOUNT = (
     "with tempfile.TemporaryDirectory() as scratch: linux.unshare(linux.NEW_MOUNTS); "
-    "memory = shm.SharedMemory(pathlib.Path(scratch), [4096]); memory.enter(0); memory.release()"
+    "memory = shm.PrivateShm(pathlib.Path(scratch), [4096]); memory.enter(0); memory.release()"
 )
 _CUT = (
     "linux.unshare(linux.NEW_NETWORK | linux.NEW_HOSTNAME); "
-    "network.Network().cut(os.getpid(), 0, None, 0, None)"
+    "network.PrivateNetwork().cut(os.getpid(), 0, None, 0, None)"
 )
 _OLDEST_FOR_EMULATION = "2.8"
 #: Set to 1, it makes hangsim behave as on a host that forbids namespaces.

@@ -26,14 +26,14 @@ from hangsim.scenarios import (
 from hangsim.scenarios.errors import quoted, way_out
 from hangsim.scenarios.steps import OPS
 
-from . import backends, host, remarks
-from .agent.plan import Strike
+from . import host
 from .errors import UnsupportedError
-from .job import MOST_RANKS, Job, known_release, strike_of
-from .launchers import Bare, Command, Launcher, Program, Torchrun
-from .pickling import pickled
-from .report import ObservedRun
-from .supervisor import observe
+from .protocol.plan import Strike
+from .report import ObservedRun, remarks
+from .supervisor import backends, observe
+from .supervisor.job import MOST_RANKS, JobSpec, known_release, strike_of
+from .supervisor.launchers import Command, ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
+from .supervisor.pickling import pickled
 
 Duration = str | float | timedelta
 Target = Callable[[], Any] | Sequence[str | os.PathLike[str]]
@@ -74,11 +74,11 @@ def inject(
     if callable(target):
         host.require_torch()
         _check_callable(target)
-        program = Program("call")
+        program = RankProgram("call")
         job = _job(getattr(target, "__name__", "function"), [], backend, deadline)
         files = {"function.pickle": pickle.dumps(sys.path) + pickled(target)}
     else:
-        program = Program(command=_command(target, {**os.environ, **given}))
+        program = RankProgram(command=_command(target, {**os.environ, **given}))
         job, files = command_job(program.command, backend=backend, deadline=deadline), {}
     variables = (backends.LOCAL if ranks else {}) | backends.variables(job.backend, cap_s) | given
     notes = list(job.notes)
@@ -111,7 +111,9 @@ def inject(
     return run
 
 
-def command_job(command: Sequence[str], *, backend: str | None, deadline: Duration | None) -> Job:
+def command_job(
+    command: Sequence[str], *, backend: str | None, deadline: Duration | None
+) -> JobSpec:
     """A job that runs the command as it is."""
     words = _command(command, os.environ)
     return _job(shlex.join([os.path.basename(words[0]), *words[1:]]), words, backend, deadline)
@@ -125,11 +127,11 @@ def refuse_missing_gpu(run: ObservedRun) -> None:
             raise UnsupportedError(f"{need}\nRank {said.rank}, in {said.where}: {said.message}")
 
 
-def _job(name: str, command: list[str], backend: str | None, deadline: Duration | None) -> Job:
+def _job(name: str, command: list[str], backend: str | None, deadline: Duration | None) -> JobSpec:
     host.require_linux()
     chosen = None if backend is None else backends.parse(backend)
     torch = known_release(host.torch_version())
-    return Job(
+    return JobSpec(
         name=name,
         launcher=Command(command),
         backend=chosen,
@@ -169,7 +171,7 @@ def _strike(index: int, fault: object, ranks: int | None) -> Strike:
     return strike_of(index, fault, group=members)
 
 
-def _launcher(name: str, program: Program, ranks: int | None, max_restarts: int) -> Launcher:
+def _launcher(name: str, program: RankProgram, ranks: int | None, max_restarts: int) -> JobLauncher:
     if name not in ("none", "torchrun"):
         raise ScenarioError(
             f"launcher: {quoted(name)} is not known. {way_out(name, ['none', 'torchrun'])}"
@@ -183,12 +185,12 @@ def _launcher(name: str, program: Program, ranks: int | None, max_restarts: int)
     if not isinstance(ranks, int) or not 1 <= ranks <= MOST_RANKS:
         raise ScenarioError(f"ranks: {quoted(ranks)} is not a number from 1 to {MOST_RANKS}.")
     if name == "torchrun":
-        return Torchrun(program, [0] * ranks, max_restarts, rendezvous="c10d")
+        return RealTorchrun(program, [0] * ranks, max_restarts, rendezvous="c10d")
     # A launcher in the command makes its own ranks; `ranks` copies of it would each do so.
     words = [os.path.basename(word) for word in program.command[:3]]
     if {"torchrun", "torch.distributed.run", "accelerate", "deepspeed"}.intersection(words):
         return Command(program.command)
-    return Bare(program, [0] * ranks)
+    return ImitatedLauncher(program, [0] * ranks)
 
 
 def _check_callable(function: Callable[..., Any]) -> None:

@@ -15,16 +15,18 @@ from hangsim.scenarios import (
     walk,
 )
 from hangsim.scenarios.files.loader import Source, load
+from hangsim.scenarios.pytorch.launchers import LauncherRules
 from hangsim.scenarios.steps import Loop, NewGroup
 
-from . import backends, host
-from .agent.plan import Strike
-from .job import Backend, Job, Script, known_release, strike_of
-from .launchers import Bare, DeepSpeed, Launcher, Program, Srun, Torchrun
-from .parts import Parts, cue
+from . import host
+from .protocol.plan import BackendName, Strike
 from .report import ObservedRun
-from .shrinking import Shrunk, meets_late, shrink, timeouts
-from .supervisor import observe
+from .report.experiment import Script
+from .staging.parts import Parts, cue
+from .staging.shrinking import Shrunk, meets_late, shrink, timeouts
+from .supervisor import backends, observe
+from .supervisor.job import JobSpec, known_release, strike_of
+from .supervisor.launchers import ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
 
 #: Unless the time scale is the user's, how long a job without a horizon may wait for its timers.
 _LONGEST_WAIT_S = 60.0
@@ -54,7 +56,7 @@ def run(
     original_nodes = [rank // played.cluster.ranks_per_node for rank in shrunk.kept]
     nodes = [sorted(set(original_nodes)).index(node) for node in original_nodes]
     shm_bytes = played.cluster.shm
-    job = Job(
+    job = JobSpec(
         name=scenario.name,
         launcher=_launcher(shrunk, settings, nodes),
         backend=chosen,
@@ -73,7 +75,7 @@ def run(
         logs=None if logs is None else Path(logs),
         notes=[
             *backends.notes(chosen, played.stack.torch),
-            *_notes(scenario, played),
+            *_notes(scenario, played, settings.launcher),
             *shrunk.notes,
         ],
         script=Script(
@@ -91,7 +93,7 @@ def run(
     return observe(job)[0]
 
 
-def backend_for(scenario: Scenario, asked: str | None) -> Backend:
+def backend_for(scenario: Scenario, asked: str | None) -> BackendName:
     host.require_torch()
     if asked is not None:
         return backends.parse(asked)
@@ -100,7 +102,7 @@ def backend_for(scenario: Scenario, asked: str | None) -> Backend:
     return "nccl" if host.nccl() else "nccl-emulated"
 
 
-def as_played(scenario: Scenario, backend: Backend) -> Scenario:
+def as_played(scenario: Scenario, backend: BackendName) -> Scenario:
     """The scenario on the stack that will really run, with the timeouts of the one it names."""
     changes: dict[str, object] = {"backend": "gloo" if backend == "gloo" else "nccl"}
     if scenario.stack.max_restarts:
@@ -129,7 +131,7 @@ def as_played(scenario: Scenario, backend: Backend) -> Scenario:
     )
 
 
-def _notes(scenario: Scenario, played: Scenario) -> list[str]:
+def _notes(scenario: Scenario, played: Scenario, launcher: LauncherRules) -> list[str]:
     notes = []
     asked, stack = scenario.stack, played.stack
     if (asked.backend, asked.torch) != (stack.backend, stack.torch):
@@ -137,7 +139,7 @@ def _notes(scenario: Scenario, played: Scenario) -> list[str]:
             f"Played on {stack.backend} and torch {stack.torch}, with the timeouts of the "
             f"scenario's {asked.backend} and torch {asked.torch}."
         )
-    if stack.launcher in ("deepspeed", "slurm"):
+    if not launcher.has_agents and launcher != LauncherRules():
         notes.append(f"The launcher {stack.launcher} was imitated by hangsim.")
     if stack.keys_per_attempt and not asked.keys_per_attempt:
         notes.append(
@@ -149,19 +151,14 @@ def _notes(scenario: Scenario, played: Scenario) -> list[str]:
     return notes
 
 
-def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> Launcher:
-    stack, program = shrunk.scenario.stack, Program("play")
-    match stack.launcher:
-        case "none":
-            return Bare(program, nodes)
-        case "deepspeed":
-            return DeepSpeed(program, nodes)
-        case "slurm":
-            return Srun(program, nodes, settings.launcher.ends != "nobody")
+def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> JobLauncher:
+    stack, program = shrunk.scenario.stack, RankProgram("play")
+    if not settings.launcher.has_agents:
+        return ImitatedLauncher(program, nodes, settings.launcher)
     timeout_s = math.ceil(settings.rendezvous.value_s * shrunk.time_scale)
     # Start-up is not scaled, so the rendezvous is too only where it is the scenario's subject.
     timeout_s = timeout_s if meets_late(shrunk.scenario) else max(timeout_s, 60)
-    return Torchrun(program, nodes, stack.max_restarts, stack.rendezvous, timeout_s)
+    return RealTorchrun(program, nodes, stack.max_restarts, stack.rendezvous, timeout_s)
 
 
 def _strike(shrunk: Shrunk, parts: Parts, nodes: list[int], index: int) -> Strike:

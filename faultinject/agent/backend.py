@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol
 
-from . import wording
-from .calls import Group
-from .patching import Original
-from .plan import Strike
-from .record import DONE, State
+from ..protocol import wording
+from ..protocol.plan import Strike
+from ..protocol.record import DONE, State
+from .system.patching import Original
+from .tracking.calls import TrackedGroup
 
 if TYPE_CHECKING:
     from .rank import Rank
@@ -25,13 +25,13 @@ class Impossible(Exception):
 
 
 @dataclass(slots=True)
-class Call:
+class OperatorCall:
     """A call to one of c10d's operators, on its way to the backend."""
 
     name: str
     number: int
     process_group: Any
-    group: Group
+    group: TrackedGroup
     #: The root or the peer, counted within the group.
     peer: int
     size_bytes: int
@@ -52,8 +52,8 @@ class Backend(Protocol):
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
         """Runs c10d's group builder. Returns its result, the backend's name and the timeout."""
 
-    def dispatch(self, call: Call) -> Any:
-        """Returns what the operator does, having told `Calls` how to follow the work."""
+    def dispatch(self, call: OperatorCall) -> Any:
+        """Returns what the operator does, having told `CallTracker` how to follow the work."""
 
     def wait(self, wait: Original, work: Any, timeout: timedelta | None) -> Any: ...
 
@@ -71,7 +71,7 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-class Stock:
+class StockBackend:
     """gloo or NCCL, as the job asked, unchanged."""
 
     def __init__(self, rank: Rank) -> None:
@@ -104,7 +104,7 @@ class Stock:
             name = "nccl" if _torch().cuda.is_available() else "gloo"
         return helper(**arguments), name, arguments["timeout"].total_seconds()
 
-    def dispatch(self, call: Call) -> Any:
+    def dispatch(self, call: OperatorCall) -> Any:
         calls = self._rank.calls
         result = call.forward()
         if result is None:
@@ -181,7 +181,7 @@ def _torch() -> Any:
     return sys.modules["torch"]
 
 
-def _is_on_gpu(call: Call) -> bool:
+def _is_on_gpu(call: OperatorCall) -> bool:
     found = call.args[0] or call.args[1] if type(call.args[0]) is list else call.args[0]
     while type(found) is list and found:
         found = found[0]

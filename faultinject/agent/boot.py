@@ -11,12 +11,13 @@ import sys
 from types import TracebackType
 from typing import Any
 
-from . import functions, shm, stores
-from .children import Witness
-from .groups import INSIDE_VARIABLE, GroupHooks
-from .patching import Original, after_import, wrap
-from .plan import PLAN_VARIABLE, Plan
+from ..protocol.plan import PLAN_VARIABLE, Plan
+from .hooks import functions, stores
+from .hooks.children import Witness
+from .hooks.groups import INSIDE_VARIABLE, GroupHooks
 from .rank import Rank
+from .system import shm
+from .system.patching import Original, after_import, wrap
 
 #: The launcher's variables as the last process to become a rank found them. A DataLoader worker
 #: inherits RANK too, but then they are unchanged.

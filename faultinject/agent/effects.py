@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from . import shm, sockets
+from ..protocol.plan import Strike
 from .backend import Impossible
-from .plan import Strike
+from .system import shm, sockets
 
 if TYPE_CHECKING:
     from .rank import Rank

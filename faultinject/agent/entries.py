@@ -7,9 +7,11 @@ import os
 import pickle
 import sys
 
-from . import boot, functions, resolver
-from .plan import PLAN_VARIABLE, Plan
+from ..protocol.plan import PLAN_VARIABLE, Plan
+from . import boot
+from .hooks import functions
 from .rank import Rank, clock_origin
+from .system import resolver
 
 
 def main(entry: str, *arguments: str) -> None:

@@ -14,12 +14,11 @@ import torch.distributed as dist
 
 from .rank import Rank, clock_origin
 
-#: As `faultinject.parts` writes it: ranks, times and sizes are the real ones.
+#: As `staging.parts` writes it: ranks, times and sizes are the real ones.
 Step = dict[str, Any]
-#: Where a step is in the unrolled program: its index, and in a loop the pass and so on inwards.
+#: Where a step is in the unrolled program: its index, in a loop the iteration, and so on inwards.
 Position = list[int]
 
-_SET_UP = ("init", "new_group", "set_timeout", "store_set", "loop")
 _c10d: Any = dist.distributed_c10d
 
 
@@ -80,7 +79,7 @@ class Player:
         rank = self._rank
         for step in steps:
             position = [*outer, step["index"]]
-            if position <= self._resume_after and step["op"] not in _SET_UP:
+            if position <= self._resume_after and not step["repeats_after_restart"]:
                 continue
             rank.calls.label, rank.calls.group_name = step["label"], step["group"]
             rank.schedule.reach("")

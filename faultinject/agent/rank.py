@@ -17,13 +17,17 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from . import effects, frames, link
-from .backend import Backend, Stock
-from .calls import Calls, Group
-from .plan import Plan, Strike
-from .record import Journal, Ring
+from ..protocol import link
+from ..protocol.plan import Plan, Strike
+from ..protocol.record import CallRing, JournalWriter
+from . import effects
+from .backend import Backend, StockBackend
 from .schedule import Schedule
+from .tracking import frames
+from .tracking.calls import CallTracker, TrackedGroup
 
+#: As this process's frames spell it, so links are not followed. It tells them from the user's.
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _POLL_S = 0.02
 _FIRST_SAMPLE_S = 0.1
 _LONGEST_MESSAGE = 4000
@@ -45,12 +49,14 @@ class Rank:
         self.first_world_size = 0
         self.attempt = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
         stem = f"{plan.host}-{os.getpid()}"
-        self.journal = Journal(plan.path("ranks", f"{stem}.jsonl"))
-        self.calls = Calls(Ring(plan.path("ranks", f"{stem}.calls"), self.journal), self.report)
+        self.journal = JournalWriter(plan.path("ranks", f"{stem}.jsonl"))
+        self.calls = CallTracker(
+            CallRing(plan.path("ranks", f"{stem}.calls"), self.journal), self.report
+        )
         self.schedule = Schedule(plan, number, self._strike)
-        self.backend: Backend = Stock(self)
+        self.backend: Backend = StockBackend(self)
         #: By torch's ProcessGroup object.
-        self.groups: dict[Any, Group] = {}
+        self.groups: dict[Any, TrackedGroup] = {}
         self.store_port: int | None = None
         #: Where to look for the store, if a fault has cut the rank off before it connected.
         self.store_detour: tuple[str, int | None] | None = None
@@ -77,8 +83,9 @@ class Rank:
             rank=number,
             world_size=world_size,
             main_thread=threading.main_thread().ident,
-            libraries=[sysconfig.get_path("stdlib"), os.path.dirname(__file__)],
-            torchrun="TORCHELASTIC_RUN_ID" in os.environ,
+            stdlib=sysconfig.get_path("stdlib"),
+            package=_PACKAGE,
+            under_torchrun="TORCHELASTIC_RUN_ID" in os.environ,
         )
         self._attach(stem)
         self._monitor = threading.Thread(target=self._watch, name="hangsim", daemon=True)
@@ -96,9 +103,9 @@ class Rank:
             self.schedule = Schedule(self.plan, number, self._strike)
         self.journal.write("rank", rank=number, world_size=world_size)
 
-    def introduce(self, key: str, members: list[int], **details: Any) -> Group:
+    def introduce(self, key: str, members: list[int], **details: Any) -> TrackedGroup:
         """Records a group. Its key is the same on every member."""
-        group = Group(next(self._group_numbers), members, **details)
+        group = TrackedGroup(next(self._group_numbers), members, **details)
         details |= {"name": self.calls.group_name, "own": self.number}
         self.journal.write("group", number=group.number, key=key, members=members, **details)
         return group

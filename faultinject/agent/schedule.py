@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .plan import Plan, Strike
+from ..protocol.plan import Plan, Strike
 
 #: Faults that happen to the code that the rank is running, and so must strike on its own thread.
 _ON_MAIN_THREAD = frozenset({"delay", "hang", "exit", "error", "oom", "cuda_error"})

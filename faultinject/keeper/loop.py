@@ -16,13 +16,13 @@ from typing import Any
 
 import psutil
 
-from ..agent import link
-from ..agent.plan import Plan
-from ..agent.record import Journal
+from ..protocol import link
+from ..protocol.plan import Plan
+from ..protocol.record import JournalWriter
 from . import linux, sweep
-from .network import Network, NetworkError
+from .network import NetworkError, PrivateNetwork
 from .process import Spawn, spawn
-from .shm import SharedMemory
+from .shm import PrivateShm
 
 _TICK_S = 0.02
 
@@ -56,11 +56,11 @@ class Keeper:
         self._plan = plan
         self._stdout, self._stderr = stdout, stderr
         self._scratch = Path(plan.keeper_socket).parent
-        self._journal = Journal(plan.path("hosts", f"{plan.host}.jsonl"))
+        self._journal = JournalWriter(plan.path("hosts", f"{plan.host}.jsonl"))
         self._selector = selectors.PollSelector()
         self._shm_before = sweep.shm_files()
-        self._shm: SharedMemory | None = None
-        self._network: Network | None = None
+        self._shm: PrivateShm | None = None
+        self._network: PrivateNetwork | None = None
         self._pids: set[int] = set()
         self._ranks: dict[int, _Attached] = {}
         self._thaws: dict[int, float] = {}
@@ -108,9 +108,9 @@ class Keeper:
         if kinds:
             linux.unshare(kinds)
         if plan.private_shm:
-            self._shm = SharedMemory(self._scratch, plan.shm_bytes)
+            self._shm = PrivateShm(self._scratch, plan.shm_bytes)
         if plan.private_network:
-            self._network = Network()
+            self._network = PrivateNetwork()
 
     def _catch_signals(self) -> None:
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -51,7 +51,7 @@ class _Cut:
         return f"127.66.{self.number // 250}.{self.number % 250 + 1}"
 
 
-class Network:
+class PrivateNetwork:
     """Only to be made inside private network and hostname namespaces."""
 
     def __init__(self) -> None:

@@ -28,7 +28,7 @@ def main(fd: str, *preload: str) -> None:
     except Exception:
         channel.sendall(traceback.format_exc().encode())
         return
-    importlib.import_module(f"{boot.__package__}.collectives").install()
+    importlib.import_module(f"{boot.__package__}.hooks.collectives").install()
     # Taking torch's operators apart at exit would be a third of what a small job costs.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import linux
 
 
-class SharedMemory:
+class PrivateShm:
     """Only to be made inside a private mount namespace."""
 
     def __init__(self, scratch: Path, sizes: list[int | None]) -> None:

@@ -14,7 +14,7 @@ _LONGEST_BODY = 3000
 _SMALL_BYTES = 4096
 
 
-class Shape(NamedTuple):
+class StepShape(NamedTuple):
     """What two steps must share to be passes of one."""
 
     op: str
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
 class Item:
     """A step, and the work that comes before it. If the step is work, that is all there is."""
 
-    shape: Shape
+    shape: StepShape
     size_bytes: int
     work_s: float
     #: The user's function in which the work was done.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from hangsim.scenarios import Family, Layout, RankSet
 
-from ..evidence import Attempt
-from ..process import Group
+from ..evidence.calls import RecordedGroup
+from ..evidence.reading import Attempt
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Named:
     backend: str
 
 
-def is_default(group: Group) -> bool:
+def is_default(group: RecordedGroup) -> bool:
     return group.key == "1 0"
 
 
@@ -28,7 +28,7 @@ def name_groups(attempt: Attempt) -> dict[str, Named]:
     seen = {
         group.key: group
         for process in attempt.values()
-        for group in process.groups.values()
+        for group in process.history.groups.values()
         if group.backend and not is_default(group)
     }
     unnamed = sorted(seen.values(), key=_order)
@@ -51,7 +51,7 @@ def name_groups(attempt: Attempt) -> dict[str, Named]:
     return named
 
 
-def _order(group: Group) -> tuple[int, str]:
+def _order(group: RecordedGroup) -> tuple[int, str]:
     """torch names groups by counting them, or by a hash."""
     return len(group.key), group.key
 
@@ -65,7 +65,9 @@ def _family(members: list[int], world_size: int) -> Family | None:
     return Family(size=None if spans_the_world else len(members), stride=stride)
 
 
-def _siblings(first: Group, unnamed: list[Group], layout: Layout) -> list[Group] | None:
+def _siblings(
+    first: RecordedGroup, unnamed: list[RecordedGroup], layout: Layout
+) -> list[RecordedGroup] | None:
     """One group like the first for each place in the family, if the job made them all."""
     alike = [
         group

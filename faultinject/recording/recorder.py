@@ -7,13 +7,13 @@ from pathlib import Path
 
 from hangsim.scenarios import Settings, Stack, Timeouts, format_duration
 
-from ..evidence import Attempt
+from ..evidence.ledger import is_nccl
+from ..evidence.process import Process
+from ..evidence.reading import Attempt
 from ..injection import Duration, command_job, refuse_missing_gpu
-from ..job import known_release
-from ..ledger import is_nccl
-from ..process import Process
 from ..report import ObservedRun
 from ..supervisor import observe
+from ..supervisor.job import known_release
 from .folding import fold
 from .groups import Named, is_default, name_groups
 from .merging import merge
@@ -50,8 +50,8 @@ def record(
     notes = _keep_first_life(attempt)
     groups = name_groups(attempt)
     first = attempt[0]
-    world = next(group for group in first.groups.values() if is_default(group))
-    per_node = int(first.variables.get("LOCAL_WORLD_SIZE", len(attempt)))
+    world = next(group for group in first.history.groups.values() if is_default(group))
+    per_node = int(first.member.variables.get("LOCAL_WORLD_SIZE", len(attempt)))
     per_node = per_node if len(attempt) % per_node == 0 else len(attempt)
     header = {
         "version": 1,
@@ -67,11 +67,11 @@ def record(
 
 
 def _obstacle(run: ObservedRun, attempt: Attempt) -> str | None:
-    if not attempt or not all(process.torch for process in attempt.values()):
+    if not attempt or not all(process.member.torch for process in attempt.values()):
         return "Not every process called init_process_group, so there is no job to record."
     if run.status != "completed" or run.restarts:
         return "Only a healthy job can be recorded, and this one did not simply complete."
-    if len(attempt) < attempt[min(attempt)].world_size:
+    if len(attempt) < attempt[min(attempt)].member.world_size:
         return "Some ranks were on other nodes. Run record on each, with one --run-dir."
     if any(len(process.calls) < max(process.calls) for process in attempt.values()):
         return "The job made calls faster than they could be read. Record it on a less busy host."
@@ -84,9 +84,9 @@ def _keep_first_life(attempt: Attempt) -> list[str]:
     for process in attempt.values():
         inits = [call.number for call in process.calls.values() if call.op == "init"]
         if len(inits) > 1:
-            process.calls = {n: call for n, call in process.calls.items() if n < inits[1]}
-            groups = process.groups.items()
-            process.groups = {
+            process.history.calls = {n: call for n, call in process.calls.items() if n < inits[1]}
+            groups = process.history.groups.items()
+            process.history.groups = {
                 n: group
                 for n, group in groups
                 if not group.key[0].isdigit() or group.key.startswith("1 ")
@@ -96,18 +96,18 @@ def _keep_first_life(attempt: Attempt) -> list[str]:
 
 
 def _stack(process: Process, backend: str) -> dict[str, object]:
-    variables = dict(process.variables)
+    variables = dict(process.member.variables)
     is_static = variables.get("TORCHELASTIC_RUN_ID", "none") == "none"
-    if process.under_torchrun and variables.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") == "1":
+    if process.python.under_torchrun and variables.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") == "1":
         del variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"]  # torchrun's own doing.
     stack: dict[str, object] = {
         "backend": backend,
-        "torch": known_release(process.torch),
+        "torch": known_release(process.member.torch),
         # mp.spawn too ends the other ranks when one fails.
-        "launcher": "torchrun" if process.is_reported else "none",
+        "launcher": "torchrun" if process.life.is_reported else "none",
         "rendezvous": None if is_static else "c10d",
         "max_restarts": int(variables.get("TORCHELASTIC_MAX_RESTARTS", 0)) or None,
-        "eager_init": (process.is_eager and backend == "nccl") or None,
+        "eager_init": (process.member.is_eager and backend == "nccl") or None,
     }
     try:
         settings = Settings(Stack.model_validate({**stack, "env": variables}), Timeouts())

@@ -6,8 +6,8 @@ import time
 import pytest
 
 import hangsim
-from hangsim.faultinject.evidence import Evidence
-from hangsim.faultinject.launchers import Torchrun
+from hangsim.faultinject.evidence.reading import Evidence
+from hangsim.faultinject.supervisor.launchers import RealTorchrun
 
 LOOP = {
     "op": "loop",
@@ -138,13 +138,13 @@ def test_job_may_begin_between_two_readings_of_its_record(monkeypatch):
 
 
 def test_hung_node_is_no_deadlock_while_another_still_imports_torch(monkeypatch):
-    spawns = Torchrun.spawns
+    spawns = RealTorchrun.spawns
 
     def first_is_cold(launcher, site):
         cold = spawns(launcher, dataclasses.replace(site, is_warm=False))
         return cold[:1] + spawns(launcher, site)[1:]
 
-    monkeypatch.setattr(Torchrun, "spawns", first_is_cold)
+    monkeypatch.setattr(RealTorchrun, "spawns", first_is_cold)
 
     hangsim.run(one_of_two_nodes_hangs()).expect(symptom="rendezvous_timeout", culprits=[1])
 

@@ -6,6 +6,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(_HERE))
 
 
 def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
@@ -15,10 +16,7 @@ def _execute(spec: importlib.machinery.ModuleSpec | None) -> None:
 
 
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-_execute(
-    importlib.util.spec_from_file_location(
-        "_hangsim_agent", os.path.join(os.path.dirname(_HERE), "__init__.py")
-    )
-)
-importlib.import_module("_hangsim_agent.boot").start()
+# All of `faultinject` gets a name of its own, so that the agent finds `protocol` beside it.
+_execute(importlib.util.spec_from_file_location("_hangsim", os.path.join(_PACKAGE, "__init__.py")))
+importlib.import_module("_hangsim.agent.boot").start()
 _execute(importlib.machinery.PathFinder.find_spec("sitecustomize"))

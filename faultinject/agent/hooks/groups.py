@@ -1,0 +1,206 @@
+"""Follows the life of process groups: init, new_group, a change of timeout, and destroy."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any
+from urllib.parse import parse_qsl, urlparse
+
+from ..backend import Arguments
+from ..rank import Rank, clock_origin
+from ..system import resolver
+from ..system.patching import Original, wrap
+from ..tracking.calls import TrackedGroup
+from . import functions
+
+#: Set in a rank that has a default group. Whatever it starts inherits it, and is left alone.
+INSIDE_VARIABLE = "HANGSIM_INSIDE_RANK"
+
+_LONGEST_START_SKEW_S = 120
+_SETTINGS = ("NCCL_", "TORCH_NCCL_", "TORCH_DIS", "TORCHELASTIC_", "LOCAL_WORLD_SIZE")
+
+
+class GroupHooks:
+    def __init__(self, enlist: Callable[[int, int], Rank | None]) -> None:
+        self._enlist = enlist
+        #: Counts the calls of init, since names start again from "0" after a destroy.
+        self._generation = 0
+        self._meetings: dict[str, TrackedGroup] = {}
+        self._needs_no_names = False
+
+    def install(self, c10d: Any) -> None:
+        self._c10d = c10d
+        wrap(c10d, "init_process_group", self._init)
+        for name, hook in (
+            ("new_group", self._new_group),
+            ("_new_process_group_helper", self._build),
+            ("_set_pg_timeout", self._set_timeout),
+            ("destroy_process_group", self._destroy),
+        ):
+            wrap(c10d, name, _in_a_rank(hook))
+
+    def forget(self) -> None:
+        self._generation = 0
+        self._meetings = {}
+
+    def _init(self, original: Original, *args: Any, **kwargs: Any) -> Any:
+        arguments = _bind(original, args, kwargs)
+        rank = self._enlist(*_identity(arguments))
+        if rank is None or self._c10d.is_initialized():
+            return original(*args, **kwargs)
+        self._prepare(rank, is_eager=arguments.get("device_id") is not None)
+        if not (rank.reach("rendezvous") and rank.reach("init")):
+            return None
+        self._generation += 1
+        self._needs_no_names = resolver.needs_no_names(arguments)
+        try:
+            with self._meeting(rank, "init", list(range(rank.world_size))):
+                rank.backend.init(original, arguments)
+            rank.identify(self._c10d.get_rank(), self._c10d.get_world_size())
+        finally:
+            rank.first_world_size = max(rank.first_world_size, rank.world_size)
+        store = self._c10d._get_default_store()
+        rank.store_port = getattr(getattr(store, "_underlying_non_prefix_store", 0), "port", None)
+        if rank.plan.cap_s:
+            self._cap_default_group(rank, rank.plan.cap_s)
+        return None
+
+    def _prepare(self, rank: Rank, is_eager: bool) -> None:
+        from . import collectives
+
+        collectives.install()
+        os.environ[INSIDE_VARIABLE] = "1"
+        variables = {name: each for name, each in os.environ.items() if name.startswith(_SETTINGS)}
+        torch = sys.modules["torch"].__version__
+        rank.journal.write("init", torch=torch, is_eager=is_eager, variables=variables)
+        if rank.plan.backend == "nccl-emulated" and not self._generation:
+            from ..nccl.backend import EmulatedNccl
+
+            rank.backend = EmulatedNccl(rank)
+        if not rank.plan.scripted:
+            rank.plan.claim("arrived", str(rank.attempt), str(rank.number))
+            functions.intercept_in_script(rank.plan)
+            rank.schedule.start(clock_origin(rank.plan))
+
+    def _cap_default_group(self, rank: Rank, cap_s: float) -> None:
+        world = self._c10d.GroupMember.WORLD
+        if "nccl" in rank.groups[world].backend:
+            # NCCL's init waits for nobody, so a peer's slow imports would count against the cap.
+            arrived = rank.plan.path("arrived", str(rank.attempt), "any").parent
+            expected = int(os.environ.get("LOCAL_WORLD_SIZE", rank.world_size))
+            patience = time.monotonic() + _LONGEST_START_SKEW_S
+            while len(os.listdir(arrived)) < expected and time.monotonic() < patience:
+                time.sleep(0.01)
+        store = self._c10d._get_default_store()
+        store.set_timeout(min(store.timeout, timedelta(seconds=cap_s)))
+        self._change_timeout(rank, world, rank.groups[world].timeout_s)
+
+    def _new_group(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
+        asked = arguments.get("ranks")
+        members = sorted(map(int, range(rank.world_size) if asked is None else asked))
+        if not rank.reach("new_group", members):
+            return None
+        if rank.plan.cap_s:
+            cap = timedelta(seconds=rank.plan.cap_s)
+            arguments["timeout"] = min(arguments.get("timeout") or cap, cap)
+        with self._meeting(rank, "new_group", members):
+            return rank.backend.new_group(original, arguments)
+
+    def _build(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
+        if rank.plan.cap_s and not arguments["global_ranks_in_group"]:
+            self._cap_at_birth(rank, arguments, timedelta(seconds=rank.plan.cap_s))
+        result, backend, timeout_s = rank.backend.build(original, arguments)
+        if isinstance(result[0], self._c10d.ProcessGroup):
+            members = list(arguments["global_ranks_in_group"] or range(arguments["group_size"]))
+            key = f"{self._generation} {arguments['group_name']}"
+            rank.groups[result[0]] = rank.introduce(
+                key, [int(member) for member in members], backend=backend, timeout_s=timeout_s
+            )
+        return result
+
+    def _cap_at_birth(self, rank: Rank, arguments: Arguments, cap: timedelta) -> None:
+        """In older releases a gloo group keeps the timeout that it was built with."""
+        is_old = sys.modules["torch"].__version__ < (2, 13)
+        is_default = not self._c10d.is_initialized() and rank.plan.backend != "nccl-emulated"
+        if is_old and is_default and str(arguments["backend"]) == "gloo":
+            # Start-up is still spared: the ranks meet first, under the store's own timeout.
+            stem = f"hangsim/{rank.attempt}/{self._generation}"
+            arguments["store"].set(f"{stem}/{arguments['group_rank']}", "")
+            arguments["store"].wait([f"{stem}/{each}" for each in range(arguments["group_size"])])
+            arguments["timeout"] = min(arguments["timeout"], cap)
+
+    def _set_timeout(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
+        process_group = arguments.get("group") or self._c10d.GroupMember.WORLD
+        if process_group not in rank.groups:
+            return original(**arguments)
+        if rank.reach("set_timeout", rank.groups[process_group].members):
+            self._change_timeout(rank, process_group, arguments["timeout"].total_seconds())
+        return None
+
+    def _change_timeout(self, rank: Rank, process_group: Any, timeout_s: float) -> None:
+        group = rank.groups[process_group]
+        group.timeout_s = min(timeout_s, rank.plan.cap_s or timeout_s)
+        rank.backend.set_timeout(process_group, timedelta(seconds=group.timeout_s))
+        rank.journal.write("timeout", group=group.number, timeout_s=group.timeout_s)
+
+    def _destroy(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
+        # In a `finally`, this closes the connections before the cause is ever printed.
+        if isinstance(sys.exc_info()[1], Exception):
+            rank.journal.write("unwinding")
+        process_group = arguments.get("group")
+        if process_group is self._c10d.GroupMember.WORLD:
+            process_group = None
+        group = rank.groups.get(process_group)
+        if not rank.reach("destroy", group.members if group else list(range(rank.world_size))):
+            return None
+        with rank.calls.span("destroy" if process_group is None else "destroy_group"):
+            rank.backend.destroy(process_group)
+            rank.calls.sweep()
+            # gloo closes a group's connections only when the last reference to it goes.
+            if process_group is None:
+                rank.groups.clear()
+                os.environ.pop(INSIDE_VARIABLE, None)
+            rank.groups.pop(process_group, None)
+            return original(**arguments)
+
+    @contextlib.contextmanager
+    def _meeting(self, rank: Rank, op: str, members: list[int]) -> Iterator[None]:
+        """Records a set-up call as a collective of those who must take part."""
+        key = f"{op} {members}"
+        if key not in self._meetings:
+            self._meetings[key] = rank.introduce(key, members)
+        names = resolver.without_dns() if self._needs_no_names else contextlib.nullcontext()
+        with rank.calls.span(op, group=self._meetings[key]), rank.unrecorded(), names:
+            yield
+
+
+def _in_a_rank(hook: Callable[[Rank, Original, Arguments], Any]) -> Callable[..., Any]:
+    def around(original: Original, *args: Any, **kwargs: Any) -> Any:
+        if Rank.current is None:
+            return original(*args, **kwargs)
+        return hook(Rank.current, original, _bind(original, args, kwargs))
+
+    return around
+
+
+def _bind(function: Original, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+
+
+def _identity(arguments: Arguments) -> tuple[int, int]:
+    """The rank and the world size, from wherever init will take them."""
+    query = dict(parse_qsl(urlparse(arguments.get("init_method") or "").query))
+
+    def find(name: str, default: int) -> int:
+        for value in (arguments.get(name), query.get(name), os.environ.get(name.upper())):
+            if str(value).isdecimal():
+                return int(str(value))
+        return default
+
+    return find("rank", 0), find("world_size", 1)

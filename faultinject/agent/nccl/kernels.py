@@ -1,0 +1,146 @@
+"""What each op does on a stream, in the shape that decides who can finish without whom."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..backend import OperatorCall
+from ..hooks.collectives import outputs
+from . import links
+from .communicator import COLLECTIVE_TAG, TRANSFER_TAG, EmulatedCommunicator
+
+_SAME_SIZE = ("all_reduce", "broadcast", "reduce")
+#: NCCL's tuning prefers the tree's fewer hops up to about this size, across nodes.
+_LARGEST_FOR_TREE_BYTES = 1 << 20
+
+_dist: Any = dist
+
+
+def route(
+    call: OperatorCall, communicator: EmulatedCommunicator, nodes: int
+) -> tuple[str, list[int]]:
+    """The name of the links that a collective uses, and the members that they wait for."""
+    everyone = list(range(communicator.size))
+    if call.name in ("gather", "scatter"):
+        is_root = communicator.index == call.peer
+        senders = set(everyone) if call.name == "gather" else {call.peer}
+        if is_root == (call.name == "gather"):
+            for sender in senders - {communicator.index}:
+                communicator.inbox(sender, COLLECTIVE_TAG)
+        return f"{call.name}-{call.peer}", everyone if is_root else [call.peer]
+    if call.name == "all_to_all":
+        return "mesh", everyone
+    is_small = call.size_bytes <= _LARGEST_FOR_TREE_BYTES
+    is_tree = call.name in ("all_reduce", "barrier") and is_small and nodes > 2
+    return "tree" if is_tree else "ring", everyone
+
+
+def transfer(call: OperatorCall, communicator: EmulatedCommunicator, peer: int) -> None:
+    """NCCL knows no tags: transfers between two ranks match by their order."""
+    if call.name == "send":
+        links.send(communicator.carrier, peer, TRANSFER_TAG, call.args[0][0], call.size_bytes, 0)
+    else:
+        communicator.inbox(peer, TRANSFER_TAG).receive(call.args[0][0], 0)
+
+
+def collective(call: OperatorCall, communicator: EmulatedCommunicator, sequence: int) -> None:
+    size = call.size_bytes if call.name in _SAME_SIZE else 0
+    mark = zlib.crc32(repr((call.name, sequence, call.peer, size)).encode())
+    _Collective(call, communicator, mark).run()
+
+
+class _Collective:
+    def __init__(self, call: OperatorCall, communicator: EmulatedCommunicator, mark: int) -> None:
+        self._call = call
+        self._communicator = communicator
+        self._mark = mark
+        self._me, self._size, self._root = communicator.index, communicator.size, call.peer
+
+    def run(self) -> None:
+        name = self._call.name
+        combine = _combination(self._call.args[2]) if name == "reduce" else None
+        if name in ("broadcast", "gather", "scatter"):
+            getattr(self, f"_{name}")()
+        elif combine is not None:
+            self._reduce(combine)
+        else:
+            self._all_together()
+
+    def _broadcast(self) -> None:
+        """A chain from the root."""
+        tensor = self._call.args[0][0]
+        if self._me != self._root:
+            self._receive(self._me - 1, tensor)
+        if (self._me + 1) % self._size != self._root:
+            self._send(self._me + 1, tensor)
+
+    def _reduce(self, combine: Callable[[Any, Any], Any]) -> None:
+        """A chain that ends at the root."""
+        total = tensor = self._call.args[0][0].data
+        if (self._me - 1) % self._size != self._root:
+            self._receive(self._me - 1, so_far := torch.empty_like(tensor))
+            total = combine(tensor, so_far)
+        if self._me == self._root:
+            tensor.copy_(total)
+        else:
+            self._send(self._me + 1, total)
+
+    def _gather(self) -> None:
+        own = self._call.args[1][0]
+        if self._me != self._root:
+            self._send(self._root, own)
+        for peer, piece in enumerate(outputs(self._call) if self._me == self._root else ()):
+            if peer == self._me:
+                piece.data.copy_(own.reshape(piece.shape))
+            else:
+                self._receive(peer, piece)
+
+    def _scatter(self) -> None:
+        own = self._call.args[0][0]
+        if self._me != self._root:
+            self._receive(self._root, own)
+        for peer, piece in enumerate(self._call.args[1][0] if self._me == self._root else ()):
+            if peer == self._me:
+                own.data.copy_(piece.reshape(own.shape))
+            else:
+                self._send(peer, piece)
+
+    def _all_together(self) -> None:
+        """Every result depends on every member, as on gloo, so gloo can do it."""
+        call, communicator = self._call, self._communicator
+        # Compared first, because gloo aborts the process on sizes that differ.
+        marks = torch.tensor([self._mark, -self._mark], device="cpu")
+        communicator.carrier.allreduce([marks], _dist.ReduceOp.MAX).wait()
+        if marks[0] != -marks[1]:
+            raise links.Mismatch
+        if call.name == "barrier":
+            return
+        substitutes = {"process_group": communicator.process_group.boxed(), "timeout": -1}
+        names = (argument.name for argument in call.operator._schema.arguments)
+        args = [substitutes.get(name, arg) for name, arg in zip(names, call.args, strict=False)]
+        result = call.operator.redispatch(call.keys, *args, **call.kwargs)
+        _dist.Work.unbox(result[-1] if type(result) is tuple else result).wait()
+
+    def _send(self, peer: int, tensor: Any) -> None:
+        carrier, size_bytes = self._communicator.carrier, self._call.size_bytes
+        links.send(carrier, peer % self._size, COLLECTIVE_TAG, tensor, size_bytes, self._mark)
+
+    def _receive(self, peer: int, tensor: Any) -> None:
+        self._communicator.inbox(peer % self._size, COLLECTIVE_TAG).receive(tensor, self._mark)
+
+
+def _combination(boxed_op: Any) -> Callable[[Any, Any], Any] | None:
+    """None for the rarer reductions, which are left to gloo."""
+    ops = _dist.ReduceOp
+    known: dict[Any, Callable[[Any, Any], Any]] = {
+        ops.SUM: torch.add,
+        ops.PRODUCT: torch.mul,
+        ops.MIN: torch.minimum,
+        ops.MAX: torch.maximum,
+    }
+    return {int(op): each for op, each in known.items()}.get(boxed_op.op())

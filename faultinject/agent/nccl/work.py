@@ -1,0 +1,153 @@
+"""WorkNCCL: one call on a stream, which ends in success or not at all."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ...protocol import wording
+from ...protocol.profile import Profile
+from ...protocol.record import State
+from ..backend import OperatorCall
+from ..hooks.collectives import outputs
+from ..tracking.calls import TrackedGroup
+from .bootstrap import Expired, Refused
+from .communicator import EmulatedCommunicator
+from .links import Mismatch
+
+if TYPE_CHECKING:
+    from ..rank import Rank
+
+_BROKEN_LINK = re.compile(
+    r"Connection (closed|reset)|Read error|Broken pipe|pair closure|Socket closed"
+)
+_OP_TYPES = {"barrier": "ALLREDUCE", "reduce_scatter": "REDUCE_SCATTER"}
+_ADDRESS = "localhost<0>"
+
+
+@dataclass(eq=False)
+class EmulatedWork:
+    rank: Rank
+    profile: Profile
+    call: OperatorCall
+    communicator: EmulatedCommunicator
+    sequence: int
+    #: How the log names the group and this rank in it.
+    prefix: str
+    on_finish: Callable[[EmulatedWork], None]
+    started: float = field(default_factory=time.monotonic)
+    future: Any = field(default_factory=torch.futures.Future)
+    has_device_fault: bool = False
+    #: When NCCL will report a broken link, and with which of its warnings.
+    _breakage: tuple[float, str] | None = None
+    _once: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.timeout_s = self.group.timeout_s
+        self.deadline = self.started + self.timeout_s
+
+    @property
+    def group(self) -> TrackedGroup:
+        return self.call.group
+
+    @property
+    def index(self) -> int:
+        return self.group.members.index(self.rank.number)
+
+    def run(self, kernel: Callable[[], None]) -> None:
+        """On the stream. What would leave a real kernel spinning leaves the stream blocked."""
+        try:
+            kernel()
+        except (Mismatch, Refused, Expired):
+            pass
+        except Exception as error:
+            if not _BROKEN_LINK.search(str(error)):
+                self.finish(error)  # gloo cannot do this dtype or op, and the caller should know.
+                return
+            self._breakage = self._notice_breakage()
+        else:
+            self.finish()
+            return
+        while not self.communicator.is_aborted:
+            time.sleep(0.05)
+
+    def finish(self, error: Exception | None = None) -> None:
+        if not self._once.acquire(blocking=False):
+            return
+        self.rank.calls.ring.mark(self.call.number, State.FAILED if error else State.DONE)
+        self.on_finish(self)
+        if error is None:
+            self.future.set_result(outputs(self.call))
+        else:
+            self.future.set_exception(error)
+
+    def failure(self) -> tuple[str, str] | None:
+        """What the watchdog logs about the work, and the error that it ends the process with."""
+        plan, now = self.rank.plan, time.monotonic()
+        breakage = self._breakage or self._lost_transmission()
+        if breakage and now >= breakage[0]:
+            warning = wording.text(plan, breakage[1], address=_ADDRESS)
+            error = wording.text(
+                plan, "remote_error", nccl=self.profile.nccl_version, warning=warning
+            )
+            line = wording.text(plan, "async_error", rank=self.index, work=self, error=error)
+            return line, f"NCCL error: {error}"
+        return (self.timeout_text(),) * 2 if now >= self.deadline else None
+
+    def timeout_text(self) -> str:
+        ran_ms = round((time.monotonic() - self.started) * 1000)
+        return wording.text(
+            self.rank.plan, "watchdog_timeout", rank=self.index, work=self, ran_ms=ran_ms
+        )
+
+    def status(self) -> dict[str, int]:
+        enqueued = max(self.sequence, self.group.sequences.get(None, 0))
+        return {"seq": self.sequence, "enqueued": enqueued, "completed": self.sequence - 1 or -1}
+
+    def __str__(self) -> str:
+        call, members = self.call, len(self.group.members)
+        filled = outputs(call)
+        numel = call.size_bytes // (filled[0].element_size() if filled else 4) or 1
+        numel_out = {
+            "all_gather": numel * members,
+            "gather": numel * members,
+            "reduce_scatter": numel // members,
+        }
+        return wording.text(
+            self.rank.plan,
+            "work",
+            seq=self.sequence,
+            op=_OP_TYPES.get(call.name, call.name.replace("_", "").upper()),
+            numel_in=numel,
+            numel_out=numel_out.get(call.name, numel),
+            timeout_ms=round(self.timeout_s * 1000),
+        )
+
+    def _notice_breakage(self) -> tuple[float, str] | None:
+        """A socket reports a dead peer at once, InfiniBand after its retries, and NVLink never."""
+        communicator = self.communicator
+        others = set(range(communicator.size)) - {communicator.index}
+        # A dying process closes its sockets a moment before its lock is dropped.
+        time.sleep(0.05)
+        gone = [index for index in others if communicator.bootstrap.is_gone(index)]
+        links = {communicator.link_to(index) for index in gone or others}
+        if "socket" in links:
+            return time.monotonic(), "socket_closed"
+        if "infiniband" in links and self.profile.ib_retry_s and self.call.name != "recv":
+            return time.monotonic() + self.profile.ib_retry_s, "ib_completion"
+        return None
+
+    def _lost_transmission(self) -> tuple[float, str] | None:
+        """InfiniBand gives up on a peer that it cannot reach. A socket goes on trying."""
+        since, until = self.rank.cut_off
+        nodes = {self.rank.plan.node_of(member) for member in self.communicator.members}
+        if self.profile.inter_node != "infiniband" or len(nodes) < 2 or not self.profile.ib_retry_s:
+            return None
+        due = max(since, self.started) + self.profile.ib_retry_s
+        return (due, "ib_completion") if due < until else None

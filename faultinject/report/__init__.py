@@ -1,0 +1,8 @@
+"""From the evidence to a Run: the first error, who waited for whom and where, and the notes.
+
+May import `evidence`, `protocol`, `errors`, `scenarios` and `diagnosis`.
+"""
+
+from .run import ObservedRun, build_run
+
+__all__ = ["ObservedRun", "build_run"]

@@ -1,0 +1,95 @@
+"""Finds an attempt's first error, in causal order."""
+
+import signal
+from dataclasses import dataclass
+
+from hangsim.diagnosis import SUPERVISED, ErrorStamp, render
+from hangsim.scenarios import Symptom
+
+from ..evidence.failures import RecordedError
+from ..evidence.ledger import Ledger
+from ..evidence.process import Process
+from ..evidence.reading import Attempt
+from ..protocol.record import State
+
+CAUSAL_SLACK_S = SUPERVISED.slack_s
+
+
+@dataclass(frozen=True)
+class Cause:
+    """An error that may have been the job's first, and whose it is."""
+
+    error: RecordedError
+    #: None if it is the scheduler's.
+    process: Process | None
+    #: A launcher said it of the process, after the fact.
+    is_hearsay: bool = False
+
+    @property
+    def stamp(self) -> ErrorStamp:
+        rank = self.process.rank if self.process else None
+        return ErrorStamp(self.error.time, self.error.symptom, rank, is_hearsay=self.is_hearsay)
+
+
+def first_error(attempt: Attempt, cancelled: float | None, torch: str) -> Cause | None:
+    causes = [Cause(error, process) for process in attempt.values() for error in process.errors]
+    for process in attempt.values():
+        if not (process.life.is_reported and process.life.ended):
+            continue
+        if process.fate in ("killed", "aborted"):
+            causes.append(Cause(_launchers_report(process, "killed"), process, is_hearsay=True))
+        elif process.fate == "exited" and process.life.exit_code:
+            causes.append(Cause(_launchers_report(process, "user_error"), process, is_hearsay=True))
+    if cancelled:
+        text = render("time_limit", torch, host="localhost", time="its limit")
+        causes.append(Cause(RecordedError(cancelled, "killed", text, is_logged=True), None))
+    return causes[SUPERVISED.first([cause.stamp for cause in causes])] if causes else None
+
+
+def _launchers_report(process: Process, symptom: Symptom) -> RecordedError:
+    code = process.life.exit_code
+    text = f"failed (exitcode: {code}) rank: {process.rank} (pid: {process.python.pid})"
+    return RecordedError(process.life.ended or 0.0, symptom, text, is_logged=True)
+
+
+def surrenders(attempt: Attempt) -> dict[int, float]:
+    """The ranks that a watchdog of the script's own ended while they waited for others, and when.
+
+    They are victims, as those are that torch's timeouts end.
+    """
+    found = {}
+    for rank, process in attempt.items():
+        if (at := _ended_itself(process)) is None:
+            continue
+        ledger = Ledger(attempt, at)
+        if any(
+            call.group and call.state != State.DONE and ledger.missing(rank, call)
+            for call in process.calls.values()
+            if call.began <= at - CAUSAL_SLACK_S
+        ):
+            found[rank] = at
+    return found
+
+
+def _ended_itself(process: Process) -> float | None:
+    """When it exited, aborted or raised TimeoutError, if torch had reported nothing to it."""
+    if process.errors:
+        first = process.errors[0]
+        return first.time if first.message.startswith("TimeoutError") else None
+    is_own_doing = (
+        process.fate in ("exited", "aborted") or process.life.exit_code == -signal.SIGALRM
+    )
+    return (
+        (process.life.leaving or process.life.ended)
+        if is_own_doing and not process.life.quit
+        else None
+    )
+
+
+def has_failed_by_itself(process: Process, at: float) -> bool:
+    errors = [error for error in process.errors if error.time <= at + CAUSAL_SLACK_S]
+    if errors:
+        return errors[0].symptom in SUPERVISED.own
+    left = process.life.quit or process.life.leaving or process.life.ended
+    has_left = left is not None and left <= at + CAUSAL_SLACK_S
+    return has_left and process.fate in ("killed", "exited", "aborted")

@@ -1,0 +1,150 @@
+"""The notes that follow from what a job was seen to do."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from hangsim.scenarios import LAUNCHER_GRACE_S, RankSet, format_duration
+
+from ..evidence.process import Process
+from ..evidence.reading import Attempt, Evidence
+from ..protocol.record import RING_CALLS, State
+from .experiment import Experiment
+
+NO_RANKS = "No process called init_process_group."
+NEEDS_CUDA = (
+    "The script needs CUDA itself, which nccl-emulated cannot give it. Let it choose its device "
+    '("cuda" if torch.cuda.is_available() else "cpu"), or run it on a GPU with the backend nccl.'
+)
+NEEDS_NCCL = (
+    "The script asks for NCCL, which this host does not have. "
+    "The backend nccl-emulated runs it on a CPU and fails as NCCL does."
+)
+_STALE_ADDRESSES = (
+    "The restart failed as stock torch's do on gloo: the agent's store still holds the addresses "
+    "of the last attempt. Run torchrun with --rdzv-backend=c10d (or --standalone) and "
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, or give each attempt a PrefixStore of its own."
+)
+_TOO_FEW_GPUS = "A rank asked for a GPU that is not there. With the backend nccl, ranks share one."
+_NO_CUDA = re.compile(
+    r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|_cuda_\w+'"
+    r"|dummy base class|(?:attribute|name) 'ProcessGroupNCCL'|from the '\w*CUDA' backend"
+    r"|not linked with support for cuda"
+)
+_NO_NCCL = re.compile(r"doesn't have NCCL built in|only supported with GPUs")
+_STOPS = {
+    "interrupt": "The job was interrupted.",
+    "orphans": "The command ended, but these ranks lived on until hangsim ended them.",
+}
+
+
+def notes(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -> list[str]:
+    processes = [process for attempt in attempts for process in attempt.values()]
+    found = [note for process in processes for note in process.notes]
+    found += _unfired(experiment, evidence, attempts)
+    if evidence.stopped and evidence.stopped[1] in _STOPS:
+        found.append(_STOPS[evidence.stopped[1]])
+    if not experiment.script:
+        found += _on_errors(experiment, attempts)
+        found += _on_the_command(experiment, evidence, attempts[-1])
+    if experiment.cap_s:
+        found.append(_on_the_cap(experiment.cap_s, processes))
+    return list(dict.fromkeys(found))
+
+
+def was_interrupted(evidence: Evidence) -> bool:
+    return evidence.stopped is not None and evidence.stopped[1] == "interrupt"
+
+
+def last_words(evidence: Evidence) -> str:
+    """The most telling line that a failed start left."""
+    raised = [error.message for each in evidence.processes.values() for error in each.errors]
+    logs = [each.log.read_text(errors="replace").strip() for each in evidence.spawned.values()]
+    return next(iter(raised + [log[-2000:] for log in logs if log]), "they printed nothing.")
+
+
+def last_collective(process: Process, at: float) -> str | None:
+    """As it stood at `at`. Taking the stacks thaws a frozen rank, which lets its peers finish."""
+    for call in reversed(process.calls.values()):
+        if call.group and call.is_collective:
+            words = {State.DONE: "finished", State.FAILED: "failed", State.QUEUED: "queued"}
+            state = State.PENDING if (call.ended or 0) > at else call.state
+            members = RankSet(call.group.members).label
+            return f"{call.op} #{call.sequence} of {members}, {words.get(state, 'unfinished')}"
+    return None
+
+
+def _unfired(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -> Iterator[str]:
+    everyone = evidence.processes.values()
+    fired = {index for process in everyone for _, index, _ in process.faults.struck}
+    fired |= experiment.struck_at_launch
+    reasons = {
+        index: why for process in everyone for index, why in process.faults.impossible.items()
+    }
+    for fault, strike in zip(experiment.faults, experiment.strikes, strict=True):
+        if strike.index in reasons:
+            yield f"'{fault}' could not be done: {reasons[strike.index]}."
+        elif strike.index not in fired and attempts[0]:
+            aimed = [rank for rank in sorted(attempts[0]) if rank in (strike.ranks or [rank])]
+            if aimed:
+                did = _deeds(attempts[0][aimed[0]])
+                yield f"'{fault}' never fired. Rank {experiment.reported(aimed[0])} did: {did}."
+            else:
+                seen = RankSet(map(experiment.reported, attempts[0])).label
+                yield f"'{fault}' never fired: the job has only {seen}."
+
+
+def _deeds(process: Process) -> str:
+    calls = [call for call in process.calls.values() if call.op != "stall"]
+    counts = Counter(call.label or call.op for call in calls)
+    deeds = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in counts.items())
+    is_partial = calls and calls[-1].number > len(process.calls)
+    return (deeds or "nothing") + (f" (in its last {RING_CALLS:,} calls)" if is_partial else "")
+
+
+def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]:
+    for number, attempt in enumerate(attempts):
+        for process in attempt.values():
+            for message in (error.message for error in process.errors if error.is_fatal):
+                if experiment.backend == "nccl-emulated" and _NO_CUDA.search(message):
+                    yield NEEDS_CUDA
+                elif _NO_NCCL.search(message):
+                    yield NEEDS_NCCL
+                elif "invalid device ordinal" in message:
+                    yield _TOO_FEW_GPUS
+                elif number and process.python.under_torchrun and "connectFullMesh" in message:
+                    yield _STALE_ADDRESSES
+    # The same old addresses can also leave a restarted job in init, waiting for a connection.
+    restarted = list(attempts[-1].values()) if len(attempts) > 1 else []
+    inits = [call for each in restarted for call in each.calls.values() if call.op == "init"]
+    is_stuck = any(call.state != State.DONE for call in inits) and len(inits) == len(attempts[0])
+    if is_stuck and restarted[0].python.under_torchrun and experiment.backend != "nccl-emulated":
+        yield _STALE_ADDRESSES
+
+
+def _on_the_command(experiment: Experiment, evidence: Evidence, attempt: Attempt) -> Iterator[str]:
+    codes = [each.exit_code for each in evidence.spawned.values() if each.exit_code]
+    if codes and all(process.fate == "completed" for process in attempt.values()):
+        yield f"The command exited with status {codes[0]}."
+    if not attempt:
+        yield "hangsim cannot see into a Python that runs with -I, -E or -S, or without PYTHONPATH."
+        return
+    world = RankSet(range(max(process.member.world_size for process in attempt.values())))
+    if unseen := world - RankSet(process.rank for process in evidence.processes.values()):
+        advice = (
+            ""
+            if experiment.shares_run_dir
+            else " For other nodes, run inject on each with one --run-dir."
+        )
+        yield f"Nothing was seen of {unseen.label}.{advice}"
+
+
+def _on_the_cap(cap_s: float, processes: list[Process]) -> str:
+    spared = ["init_process_group's wait for the other ranks"]
+    if any(process.python.under_torchrun for process in processes):
+        grace = format_duration(LAUNCHER_GRACE_S)
+        spared.append(f"torchrun's rendezvous, exit barrier and {grace} of grace")
+    calls = (call for process in processes for call in process.calls.values())
+    if any(call.group and "nccl" in call.group.backend for call in calls):
+        spared.append("NCCL's heartbeat")
+    return f"Timeouts were capped at {format_duration(cap_s)}, except: {'; '.join(spared)}."

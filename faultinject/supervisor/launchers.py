@@ -1,0 +1,200 @@
+"""What starts a job's ranks, and what it does when one of them fails."""
+
+import contextlib
+import json
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from hangsim.scenarios.pytorch.launchers import LauncherRules
+
+from ..evidence.reading import Evidence, Spawned
+from ..keeper.process import Spawn
+
+_ENTRIES = ["-m", "_hangsim.agent.entries"]
+#: A pid, and the signal that it is to get.
+Order = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class LaunchSite:
+    """Where a job runs."""
+
+    env: dict[str, str]
+    cwd: str
+    #: Free for the store, and kept from every other job.
+    port: int
+    scratch: Path
+    #: The keeper has torch loaded, so a process can be a fork of it.
+    is_warm: bool
+
+
+@dataclass(frozen=True)
+class RankProgram:
+    """What each rank runs: one of the agent's `entries`, or else a command."""
+
+    entry: str | None = None
+    command: Sequence[str] = ()
+
+
+class JobLauncher(Protocol):
+    """What stands where torchrun does: it says what to start, and whom to signal."""
+
+    def spawns(self, site: LaunchSite) -> list[Spawn]: ...
+
+    def react(self, evidence: Evidence) -> list[Order]:
+        """Called some fifty times a second."""
+
+
+@dataclass
+class Command:
+    """A command that starts its ranks itself."""
+
+    command: Sequence[str]
+
+    def spawns(self, site: LaunchSite) -> list[Spawn]:
+        return [Spawn(list(self.command), site.env, site.cwd)]
+
+    def react(self, evidence: Evidence) -> list[Order]:
+        return []
+
+
+@dataclass
+class ImitatedLauncher:
+    """A launcher without agents, such as srun or DeepSpeed's, played from its row of rules.
+
+    It starts each rank with the variables that torchrun would give it.
+    """
+
+    program: RankProgram
+    #: The node of each rank.
+    nodes: list[int]
+    rules: LauncherRules = field(default_factory=LauncherRules)
+    _signalled: dict[int, float] = field(default_factory=dict)
+
+    def spawns(self, site: LaunchSite) -> list[Spawn]:
+        entry = self.program.entry
+        is_warm = site.is_warm and entry is not None
+        cold = [sys.executable, "-u", *_ENTRIES, entry] if entry else list(self.program.command)
+        arguments = [entry] if entry and is_warm else cold
+        return [
+            Spawn(arguments, site.env | self._variables(rank, site), site.cwd, node, is_warm)
+            for rank, node in enumerate(self.nodes)
+        ]
+
+    def react(self, evidence: Evidence) -> list[Order]:
+        rules = self.rules
+        # A Run tells only the first report, and `first_of_node` makes that one too.
+        for process in evidence.processes.values() if rules.reports != "nobody" else ():
+            process.life.is_reported = True
+        failed_nodes = {each.node for each in evidence.spawned.values() if each.exit_code}
+        if rules.ends == "nobody" or not failed_nodes:
+            return []
+        living = _living(evidence)
+        by_node = [[each for each in living if each.node == node] for node in failed_nodes]
+        orders = []
+        for doomed in by_node if rules.ends == "node" else [living]:
+            targets = doomed[:1] if rules.one_at_a_time else doomed
+            orders += terminate(targets, self._signalled, rules.grace_s)
+        return orders
+
+    def _variables(self, rank: int, site: LaunchSite) -> dict[str, str]:
+        node = self.nodes[rank]
+        variables = {
+            "RANK": rank,
+            "ROLE_RANK": rank,
+            "LOCAL_RANK": self.nodes[:rank].count(node),
+            "GROUP_RANK": node,
+            "WORLD_SIZE": len(self.nodes),
+            "ROLE_WORLD_SIZE": len(self.nodes),
+            "LOCAL_WORLD_SIZE": self.nodes.count(node),
+            "GROUP_WORLD_SIZE": len(set(self.nodes)),
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": site.port,
+        }
+        return {name: str(value) for name, value in variables.items()}
+
+
+@dataclass
+class RealTorchrun:
+    """The real one: an agent for each node."""
+
+    program: RankProgram
+    nodes: list[int]
+    max_restarts: int = 0
+    rendezvous: str = "static"
+    rendezvous_timeout_s: int = 600
+
+    def spawns(self, site: LaunchSite) -> list[Spawn]:
+        spawns = []
+        for node in sorted(set(self.nodes)):
+            ranks = [rank for rank, each in enumerate(self.nodes) if each == node]
+            arguments = ["torchrun", json.dumps(ranks), *self._options(node, site)]
+            if self.program.entry:
+                arguments += [*_ENTRIES, self.program.entry]
+            else:
+                arguments += ["--no-python", *self.program.command]
+            arguments = arguments if site.is_warm else [sys.executable, *_ENTRIES, *arguments]
+            spawns.append(Spawn(arguments, site.env, site.cwd, node, site.is_warm))
+        return spawns
+
+    def react(self, evidence: Evidence) -> list[Order]:
+        return []
+
+    def _options(self, node: int, site: LaunchSite) -> list[str]:
+        options = [
+            f"--nnodes={len(set(self.nodes))}",
+            f"--nproc-per-node={self.nodes.count(node)}",
+            f"--max-restarts={self.max_restarts}",
+            f"--log-dir={site.scratch / f'torchrun{node}'}",
+            "--local-addr=127.0.0.1",
+        ]
+        timeout_s = self.rendezvous_timeout_s
+        if self.rendezvous == "static":
+            return [
+                *options,
+                f"--node-rank={node}",
+                "--master-addr=127.0.0.1",
+                f"--master-port={site.port}",
+                f"--rdzv-conf=timeout={timeout_s}",
+            ]
+        return [
+            *options,
+            "--rdzv-backend=c10d",
+            f"--rdzv-endpoint=127.0.0.1:{site.port}",
+            f"--rdzv-conf=is_host={int(node == 0)},join_timeout={timeout_s},"
+            f"read_timeout={min(timeout_s, 60)}",
+        ]
+
+
+def terminate(
+    targets: Sequence[Spawned], signalled: dict[int, float], grace_s: float
+) -> list[Order]:
+    """SIGTERM at first, and SIGKILL once the grace is over. `signalled` remembers since when."""
+    orders: list[Order] = []
+    for target in targets:
+        if target.pid not in signalled:
+            signalled[target.pid] = time.monotonic()
+            orders.append((target.pid, signal.SIGTERM))
+        elif time.monotonic() > signalled[target.pid] + grace_s:
+            signalled[target.pid] = float("inf")
+            orders.append((target.pid, signal.SIGKILL))
+    return orders
+
+
+def _living(evidence: Evidence) -> list[Spawned]:
+    return [each for each in evidence.spawned.values() if each.ended is None]
+
+
+@contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port that the store can listen on, and that the kernel meanwhile gives to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("", 0))
+        yield holder.getsockname()[1]

@@ -1,0 +1,248 @@
+"""Runs a job to its end or its deadline, and leaves nothing of it behind."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from math import inf
+from pathlib import Path
+
+from hangsim.scenarios import LAUNCHER_GRACE_S
+
+from .. import host
+from ..evidence.clock import RunClock
+from ..evidence.reading import Evidence
+from ..evidence.stacks import is_whole, parse_dump
+from ..protocol.plan import PLAN_VARIABLE, Plan
+from ..protocol.record import JournalWriter
+from ..report import ObservedRun, build_run
+from ..report.experiment import Script
+from . import rundir
+from .job import JobSpec, make_plan
+from .keepers import KeeperClient
+from .launchers import LaunchSite, reserved_port, terminate
+
+_POLL_S = 0.01
+#: A job this short is looked at more often as it ends, since a poll is much of its length.
+_BRIEF_S = 0.5
+#: How long a scenario's ranks may take to import torch.
+_START_UP_S = 600.0
+#: How long every rank must have been idle before that counts as a deadlock.
+_SETTLING_S = 1.0
+#: How long TCP may take to notice that a partition has healed.
+_RETRANSMISSION_S = 10.0
+_STACKS_S = 2.0
+#: A rank takes at least half a second to go round its ring of calls.
+_READING_S = 0.1
+#: With no deadline, how long ranks may outlive the command that started them.
+_ORPHANS_S = 10.0
+_STARTUP = Path(__file__).parents[1] / "agent" / "startup"
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what had been seen by then."""
+
+    def __init__(self, run: ObservedRun) -> None:
+        super().__init__()
+        self.run = run
+
+
+def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
+    host.require_linux()
+    if job.logs:
+        rundir.prepare_logs(job.logs)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(_scratch())
+        folder = stack.enter_context(rundir.join(job.run_dir)) if job.run_dir else scratch / "run"
+        plan, notes = make_plan(job, folder, secrets.token_hex(4), scratch)
+        experiment = job.experiment(notes)
+        supervisor = _Supervisor(job, plan)
+        env = {**os.environ, **job.env}
+        with contextlib.closing(KeeperClient(env, job.preload)) as keeper:
+            supervisor.launch(keeper, env, scratch, stack.enter_context(reserved_port()))
+            supervisor.watch(keeper)
+        supervisor.await_other_nodes()
+        supervisor.evidence.conclude()
+        if job.logs:
+            rundir.save_logs(supervisor.evidence, job.logs, experiment.reported)
+        run = build_run(experiment, supervisor.evidence, supervisor.launched)
+    if supervisor.was_interrupted:
+        raise Interrupted(run)
+    return run, supervisor.evidence
+
+
+class _Supervisor:
+    def __init__(self, job: JobSpec, plan: Plan) -> None:
+        self._job = job
+        self._plan = plan
+        plan.path("ranks", "any")
+        self._journal = plan.path("hosts", f"{plan.host}-supervisor.jsonl")
+        self.evidence = Evidence(Path(plan.run_dir))
+        self.launched = time.time()
+        self.was_interrupted = False
+        self._pids: list[int] = []
+        self._calls_read = self._latest_call_s = 0.0
+        self._errors_seen: set[object] = set()
+        self._signalled: dict[int, float] = {}
+
+    def launch(self, keeper: KeeperClient, env: dict[str, str], scratch: Path, port: int) -> None:
+        for name, content in self._job.files.items():
+            self._plan.path(name).write_bytes(content)
+        self._plan.save(path := scratch / "plan.json")
+        search = [os.fspath(_STARTUP), *filter(None, [env.get("PYTHONPATH")])]
+        env = {name: value for name, value in env.items() if not name.startswith("HANGSIM_")}
+        env |= {PLAN_VARIABLE: os.fspath(path), "PYTHONPATH": os.pathsep.join(search)}
+        if self._plan.private_network:
+            env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        with open(os.devnull, "w") as nowhere:
+            keeper.begin(path, *(self._job.output or (nowhere.fileno(),) * 2))
+        self.launched = time.time()
+        cwd = os.fspath(scratch) if self._job.script else os.getcwd()
+        site = LaunchSite(env, cwd, port, scratch, is_warm=bool(self._job.preload))
+        for spawn in self._job.launcher.spawns(site):
+            self._pids.append(keeper.ask("spawn", **vars(spawn))["pid"])
+
+    def watch(self, keeper: KeeperClient) -> None:
+        try:
+            while not self._is_over():
+                if reason := self._reason_to_stop():
+                    self._stop(keeper, reason)
+                    return
+                self._react(keeper)
+                is_ending = any(each.ended for each in self.evidence.spawned.values())
+                is_brief = is_ending and time.time() < self.launched + _BRIEF_S
+                time.sleep(_POLL_S / 5 if is_brief else _POLL_S)
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            self._stop(keeper, "interrupt")
+
+    def await_other_nodes(self) -> None:
+        """Each node reports on the whole job, so it waits for the rest of it."""
+        with contextlib.suppress(KeyboardInterrupt):
+            while self._job.run_dir and not self.was_interrupted:
+                self.evidence.poll()
+                if {host for host, _ in self.evidence.spawned} <= self.evidence.closed:
+                    return
+                stopped = self.evidence.stopped
+                if stopped and time.time() > stopped[0] + 5 * _STACKS_S:
+                    return
+                if not stopped and self._reason_to_stop():
+                    self._record("stopped", reason="deadline")
+                time.sleep(_POLL_S)
+
+    def _is_over(self) -> bool:
+        self.evidence.poll()
+        name = self._plan.host
+        mine = [self.evidence.spawned.get((name, pid)) for pid in self._pids]
+        ends = [each.ended for each in mine if each and each.ended]
+        if len(ends) < len(mine):
+            return False
+        has_orphans = any(process.python.host == name for process in self.evidence.living)
+        is_patient = self._job.deadline_s is not None or time.time() < max(ends) + _ORPHANS_S
+        if has_orphans and not is_patient and not self.evidence.stopped:
+            self._record("stopped", reason="orphans")
+        return not has_orphans
+
+    def _reason_to_stop(self) -> str | None:
+        job, now = self._job, time.time()
+        if self.evidence.stopped:
+            return self.evidence.stopped[1]
+        if job.deadline_s is not None and now > self.launched + job.deadline_s:
+            return "deadline"
+        if job.script is None:
+            return None
+        if self.evidence.origin is None:
+            has_failed = any(each.ended for each in self.evidence.spawned.values())
+            return "start-up" if has_failed or now > self.launched + _START_UP_S else None
+        if self._is_past_horizon(job.script):
+            return "horizon"
+        return "deadlock" if job.script.time_limit_s is None and self._is_deadlocked() else None
+
+    def _is_past_horizon(self, script: Script) -> bool:
+        if script.horizon_s is not None:
+            return self._now_s() >= script.horizon_s
+        if self._now_s() >= self._latest_call_s + script.patience_s:
+            self.evidence.read_calls()
+            calls = (
+                call for each in self.evidence.processes.values() for call in each.calls.values()
+            )
+            self._latest_call_s = self._now_s(max((call.began for call in calls), default=0.0))
+        return self._now_s() >= self._latest_call_s + script.patience_s
+
+    def _is_deadlocked(self) -> bool:
+        """Only a scenario's ranks are known to have no threads and no timers of their own."""
+        everyone = self.evidence.processes.values()
+        if len(everyone) < len(self._pids):
+            return False  # The first node to start sets the clock going, ahead of the others.
+        latest = max(process.life.ended or 0.0 for process in everyone)
+        if any(strike.kind == "slow_link" for strike in self._job.strikes):
+            return False
+        for process in self.evidence.living:
+            healed = [
+                until + _RETRANSMISSION_S for _, until, _ in process.faults.severed if until < inf
+            ]
+            latest = max(latest, *healed, 0.0)
+            for_good = [since for since, until in process.faults.frozen if until == inf]
+            since = process.life.idle_since or next(iter(for_good), None)
+            if since is None or process.life.signals:
+                return False
+            latest = max(latest, since)
+        return bool(self.evidence.living) and time.time() > latest + _SETTLING_S
+
+    def _react(self, keeper: KeeperClient) -> None:
+        orders = self._job.launcher.react(self.evidence)
+        script = self._job.script
+        if script and script.time_limit_s and self._now_s() >= script.time_limit_s:
+            if not self._signalled:
+                self._record("cancelled")
+            living = [each for each in self.evidence.spawned.values() if each.ended is None]
+            orders += terminate(living, self._signalled, LAUNCHER_GRACE_S)
+        # A culprit may move on, or be ended by its launcher, soon after the first error.
+        erring = {key for key, process in self.evidence.processes.items() if process.errors}
+        if erring - self._errors_seen:
+            self._errors_seen |= set(self.evidence.processes)
+            keeper.ask("stacks", by_force=False)
+            self.evidence.read_calls()
+        if self._job.is_recorded and time.monotonic() > self._calls_read + _READING_S:
+            self._calls_read = time.monotonic()
+            self.evidence.read_calls()
+        for pid, number in orders:
+            keeper.ask("signal", pid=pid, signal=number)
+
+    def _stop(self, keeper: KeeperClient, reason: str) -> None:
+        """Takes the evidence of a job that has not ended."""
+        self._record("stopped", reason=reason)
+        self.evidence.poll()
+        dump_of = self.evidence.dump_of
+        earlier = [(each, len(dump_of(each))) for each in self.evidence.living]
+        keeper.ask("stacks", by_force=True)
+        patience = time.monotonic() + _STACKS_S
+        while time.monotonic() < patience and not all(
+            is_whole(parse_dump(dump_of(each)[start:], each.python.main_thread))
+            for each, start in earlier
+        ):
+            time.sleep(_POLL_S)
+        time.sleep(2 * _POLL_S)  # An import has a `<module>` too, with more frames to come.
+
+    def _now_s(self, at: float | None = None) -> float:
+        scale = self._job.script.time_scale if self._job.script else 1.0
+        return RunClock.of(self.evidence, scale, time.time()).at(time.time() if at is None else at)
+
+    def _record(self, event: str, **fields: str) -> None:
+        with contextlib.closing(JournalWriter(self._journal)) as journal:
+            journal.write(event, host=self._plan.host, **fields)
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    """A folder whose path is short enough for a socket, and that no private /dev/shm hides."""
+    usual = tempfile.gettempdir()
+    is_fit = len(usual) < 70 and not usual.startswith("/dev/shm")
+    folder = tempfile.mkdtemp(prefix="hangsim-", dir=usual if is_fit else "/tmp")
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
