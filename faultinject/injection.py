@@ -17,9 +17,6 @@ from hangsim.scenarios import (
     Fault,
     RankSet,
     ScenarioError,
-    Settings,
-    Stack,
-    Timeouts,
     parse_duration,
     parse_fault,
 )
@@ -31,9 +28,10 @@ from .errors import UnsupportedError
 from .protocol.plan import Strike
 from .report import ObservedRun, remarks
 from .supervisor import backends, observe
-from .supervisor.job import MOST_RANKS, JobSpec, known_release, strike_of
+from .supervisor.job import MOST_RANKS, JobSpec, known_release
 from .supervisor.launchers import Command, ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
 from .supervisor.pickling import pickled
+from .supervisor.strikes import strike_of
 
 Duration = str | float | timedelta
 Target = Callable[[], Any] | Sequence[str | os.PathLike[str]]
@@ -99,7 +97,7 @@ def inject(
         env=variables,
         preload=(*PRELOAD, *preload) if is_warm else (),
         files=files,
-        shm_bytes=[min((each.size_bytes for each in quotas), default=None)],
+        shm_bytes=[min((each.parameters["size"] for each in quotas), default=None)],
         cap_s=cap_s,
         run_dir=None if run_dir is None else Path(run_dir),
         logs=None if logs is None else Path(logs),
@@ -137,7 +135,6 @@ def _job(name: str, command: list[str], backend: str | None, deadline: Duration 
         backend=chosen,
         env=backends.variables(chosen),
         torch=torch,
-        emulation=backends.emulation(Settings(Stack(torch=torch, launcher="none"), Timeouts()), 1),
         deadline_s=_seconds("deadline", deadline),
         notes=backends.notes(chosen, torch),
     )
@@ -168,7 +165,7 @@ def _strike(index: int, fault: object, ranks: int | None) -> Strike:
             f"{place}: group: {quoted(fault.group)} is not a set of ranks. A script's groups have "
             "no names, so give the members: group=0-3."
         ) from None
-    return strike_of(index, fault, group=members)
+    return dataclasses.replace(strike_of(index, fault), group=members)
 
 
 def _launcher(name: str, program: RankProgram, ranks: int | None, max_restarts: int) -> JobLauncher:

@@ -1,5 +1,6 @@
 """Plays a scenario on real processes."""
 
+import dataclasses
 import math
 import os
 from pathlib import Path
@@ -19,14 +20,16 @@ from hangsim.scenarios.pytorch.launchers import LauncherRules
 from hangsim.scenarios.steps import Loop, NewGroup
 
 from . import host
+from .agent.effects import EFFECTS
 from .protocol.plan import BackendName, Strike
 from .report import ObservedRun
 from .report.experiment import Script
 from .staging.parts import Parts, cue
 from .staging.shrinking import Shrunk, meets_late, shrink, timeouts
 from .supervisor import backends, observe
-from .supervisor.job import JobSpec, known_release, strike_of
+from .supervisor.job import JobSpec, known_release
 from .supervisor.launchers import ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
+from .supervisor.strikes import strike_of
 
 #: Unless the time scale is the user's, how long a job without a horizon may wait for its timers.
 _LONGEST_WAIT_S = 60.0
@@ -71,7 +74,7 @@ def run(
             for node in sorted(set(nodes))
         ],
         torch=played.stack.torch,
-        emulation=backends.emulation(settings, shrunk.time_scale, played.cluster),
+        profile=backends.scenario_profile(settings, shrunk.time_scale, played.cluster),
         logs=None if logs is None else Path(logs),
         notes=[
             *backends.notes(chosen, played.stack.torch),
@@ -164,20 +167,16 @@ def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> JobLaunch
 def _strike(shrunk: Shrunk, parts: Parts, nodes: list[int], index: int) -> Strike:
     scenario, scale = shrunk.scenario, shrunk.time_scale
     fault = scenario.faults[index]
-    strike = strike_of(index, fault)
-    ranks = parts.real(fault.ranks or RankSet(shrunk.kept))
-    is_launchers = fault.at_op == "rendezvous" and meets_late(scenario)
     largest = max(shrunk.sizes, default=1) or 1
-    return strike_of(
-        index,
-        fault,
-        ranks=ranks,
-        at=None if fault.at is None else "rendezvous" if is_launchers else cue(index),
-        after_s=strike.after_s and strike.after_s * scale,
-        duration_s=strike.duration_s and strike.duration_s * scale,
-        size_bytes=_share(strike.size_bytes, scenario, nodes, nodes[ranks[0]]),
-        bytes_per_s=strike.bytes_per_s / scale * (shrunk.sizes.get(largest) or 1) / largest,
-    )
+    size_scale = (shrunk.sizes.get(largest) or 1) / largest
+    strike = strike_of(index, fault, time_scale=scale, size_scale=size_scale)
+    ranks = parts.real(fault.ranks or RankSet(shrunk.kept))
+    parameters = dict(strike.parameters)
+    if EFFECTS[strike.kind].limits_shm:
+        parameters["size"] = _share(parameters["size"], scenario, nodes, nodes[ranks[0]])
+    is_launchers = fault.at_op == "rendezvous" and meets_late(scenario)
+    at = None if fault.at is None else "rendezvous" if is_launchers else cue(index)
+    return dataclasses.replace(strike, ranks=ranks, at=at, parameters=parameters)
 
 
 def _share(shm_bytes: int, scenario: Scenario, nodes: list[int], node: int) -> int:

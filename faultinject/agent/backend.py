@@ -6,22 +6,16 @@ import os
 import sys
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from ..protocol import wording
-from ..protocol.plan import Strike
-from ..protocol.record import DONE, State
+from ..protocol.record import DONE, JournalWriter, State
 from .system.patching import Original
-from .tracking.calls import TrackedGroup
-
-if TYPE_CHECKING:
-    from .rank import Rank
+from .tracking.calls import CallTracker
+from .tracking.damage import DeviceState
+from .tracking.groups import GroupTable, TrackedGroup
+from .tracking.identity import Identity
 
 Arguments = dict[str, Any]
-
-
-class Impossible(Exception):
-    """This job cannot have the fault. The text says why."""
 
 
 @dataclass(slots=True)
@@ -43,8 +37,21 @@ class OperatorCall:
     def forward(self) -> Any:
         return self.operator._handle.redispatch_boxed(self.keys, *self.args, **self.kwargs)
 
+    def outputs(self) -> list[Any]:
+        """The tensors that the call fills: the value of its future."""
+        found = self.args[0] if type(self.args[0]) is list else [self.args[0]]
+        return [each for inner in found for each in (inner if type(inner) is list else [inner])]
+
+    def outcome(self, future: Any) -> tuple[Any, Any]:
+        """A work that ends with the future, and that work in the shape the operator returns."""
+        work = _torch()._C._distributed_c10d._create_work_from_future(future)
+        returned = len(self.operator._schema.returns)
+        return work, (None, work.boxed(), (self.args[0], work.boxed()))[returned]
+
 
 class Backend(Protocol):
+    """What carries a rank's groups and collectives, in place of or in front of c10d's own."""
+
     def init(self, init_process_group: Original, arguments: Arguments) -> None: ...
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any: ...
@@ -62,9 +69,6 @@ class Backend(Protocol):
     def destroy(self, process_group: Any) -> None:
         """Comes before c10d's own. None is every group."""
 
-    def strike(self, strike: Strike) -> None:
-        """Applies a fault of the device or of the watchdog."""
-
     def is_idle(self) -> bool:
         """Whether no timer of the backend's can still change anything."""
 
@@ -74,22 +78,34 @@ class Backend(Protocol):
 class StockBackend:
     """gloo or NCCL, as the job asked, unchanged."""
 
-    def __init__(self, rank: Rank) -> None:
-        self._rank = rank
-        self._stream_is_stalled = False
+    def __init__(
+        self,
+        gpus: int,
+        identity: Identity,
+        journal: JournalWriter,
+        calls: CallTracker,
+        groups: GroupTable,
+        device: DeviceState,
+    ) -> None:
+        self._gpus = gpus
+        self._identity = identity
+        self._journal = journal
+        self._calls = calls
+        self._groups = groups
+        self._device = device
 
     def init(self, init_process_group: Original, arguments: Arguments) -> None:
         # Nodes that meet on loopback are all on this machine.
         is_local = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost")
-        on_node = int(os.environ.get("LOCAL_WORLD_SIZE", self._rank.world_size))
-        neighbours = self._rank.world_size if is_local else on_node
-        gpus = self._rank.plan.gpus
+        on_node = int(os.environ.get("LOCAL_WORLD_SIZE", self._identity.world_size))
+        neighbours = self._identity.world_size if is_local else on_node
+        gpus = self._gpus
         if 0 < gpus < neighbours and "nccl" in str(arguments.get("backend") or "nccl"):
             # NCCL refuses two ranks on one GPU, unless it takes them for separate hosts.
-            os.environ.setdefault("NCCL_HOSTID", f"hangsim-{self._rank.number}")
+            os.environ.setdefault("NCCL_HOSTID", f"hangsim-{self._identity.number}")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_IB_DISABLE", "1")
-            self._rank.note(
+            self._journal.note(
                 f"{neighbours} ranks shared {gpus} GPU{'s' * (gpus > 1)}: NCCL took each for a "
                 "separate host and linked them by sockets."
             )
@@ -105,7 +121,7 @@ class StockBackend:
         return helper(**arguments), name, arguments["timeout"].total_seconds()
 
     def dispatch(self, call: OperatorCall) -> Any:
-        calls = self._rank.calls
+        calls = self._calls
         result = call.forward()
         if result is None:
             calls.ring.mark(call.number, DONE)
@@ -113,7 +129,7 @@ class StockBackend:
             boxed = result[-1] if type(result) is tuple else result
             work = sys.modules["torch.distributed"].Work.unbox(boxed)
             calls.follow(call.number, work, call.name in ("send", "recv"))
-        elif self._stream_is_stalled:
+        elif self._device.stream_is_stalled:
             calls.ring.mark(call.number, State.UNSTARTED)
         else:
             calls.queue(call.number)
@@ -130,51 +146,17 @@ class StockBackend:
             if hasattr(backend, "_set_default_timeout"):
                 backend._set_default_timeout(timeout)
             else:
-                self._rank.note(f"The timeout of a {backend.name()} group could not be changed.")
+                self._journal.note(f"The timeout of a {backend.name()} group could not be changed.")
 
     def destroy(self, process_group: Any) -> None:
         pass
 
-    def strike(self, strike: Strike) -> None:
-        has_gpu = self._rank.plan.backend != "gloo" and _torch().cuda.is_available()
-        if strike.kind == "watchdog_stall" or (strike.kind == "kernel_hang" and not has_gpu):
-            lacks = "NCCL's watchdog cannot be reached" if has_gpu else "gloo has neither"
-            raise Impossible(f"it needs a stream and a watchdog to stall, and {lacks}")
-        if has_gpu:
-            self._strike_gpu(strike)
-        else:
-            self._imitate(strike)
-
     def is_idle(self) -> bool:
         # NCCL's heartbeat monitor may abort a rank that does nothing.
-        return all("nccl" not in group.backend for group in self._rank.groups.values())
+        return all("nccl" not in group.backend for group in self._groups.values())
 
     def close(self) -> None:
         pass
-
-    def _imitate(self, strike: Strike) -> None:
-        self._rank.note(f"The {strike.kind} was imitated: hangsim raised it, not a device.")
-        raise wording.device_error(self._rank.plan, strike)
-
-    def _strike_gpu(self, strike: Strike) -> None:
-        torch = _torch()
-        if strike.kind == "oom":
-            torch.empty(1 << 45, dtype=torch.uint8, device="cuda")
-        elif strike.kind == "kernel_hang":
-            self._stream_is_stalled = True
-            torch.cuda._sleep(1 << 62)
-        elif strike.cuda_error == "assert":
-            torch.zeros(1, device="cuda")[torch.ones(1, dtype=torch.long, device="cuda")]
-            torch.cuda.synchronize()
-        elif strike.cuda_error == "illegal_access":
-            device = torch.device("cuda", torch.cuda.current_device())
-            unmapped = torch._C._construct_storage_from_data_pointer(1 << 20, device, 4)
-            target = torch.zeros(1, device=device).set_(unmapped)
-            # About a second, so that the collective is queued before the device faults.
-            torch.cuda._sleep(1 << 31)
-            target.zero_().add_(1)
-        else:
-            self._imitate(strike)
 
 
 def _torch() -> Any:

@@ -1,6 +1,6 @@
 """Sets the agent's hooks in a process, and decides whether the process is a rank.
 
-The hooks do nothing until there is a `Rank.current`, so launchers and helpers are left alone.
+The hooks do nothing until there is a `Rank.current`, so launchers and workers are left alone.
 """
 
 from __future__ import annotations
@@ -108,7 +108,7 @@ def _reporting(main: Original, *args: Any) -> None:
 def _report_fatal(error: BaseException) -> None:
     if Rank.current is not None:
         Rank.current.calls.sweep(thorough=True)
-        Rank.current.report(error, fatal=True)
+        Rank.current.errors.report(error, fatal=True)
 
 
 def _exit(original: Original, *args: Any, **kwargs: Any) -> None:

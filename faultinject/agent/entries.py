@@ -10,7 +10,7 @@ import sys
 from ..protocol.plan import PLAN_VARIABLE, Plan
 from . import boot
 from .hooks import functions
-from .rank import Rank, clock_origin
+from .rank import Rank
 from .system import resolver
 
 
@@ -49,9 +49,11 @@ def _call(rank: Rank) -> None:
     try:
         pickled = cloudpickle.dumps(result)
     except Exception as error:
-        rank.note(f"Rank {rank.number}'s return value cannot be pickled, so it is None: {error}")
+        rank.journal.note(
+            f"Rank {rank.identity.number}'s return value cannot be pickled, so it is None: {error}"
+        )
     else:
-        rank.plan.path("results", f"{rank.first_number}.pickle").write_bytes(pickled)
+        rank.plan.path("results", f"{rank.identity.first_number}.pickle").write_bytes(pickled)
 
 
 def _torchrun(ranks: list[int], arguments: list[str]) -> None:
@@ -69,10 +71,10 @@ def _torchrun(ranks: list[int], arguments: list[str]) -> None:
     assert stand_in is not None
     stand_in.journal.write("stand_in", ranks=ranks)
     stand_in.calls.label = "rendezvous"
-    clock_origin(plan)
+    plan.clock_origin()
     stand_in.schedule.reach("rendezvous")
-    everyone = stand_in.introduce("rendezvous", list(range(len(plan.nodes))))
-    with stand_in.calls.span("init", group=everyone), stand_in.unrecorded():
+    everyone = stand_in.groups.introduce("rendezvous", list(range(len(plan.nodes))))
+    with stand_in.calls.span("init", group=everyone), stand_in.calls.unrecorded():
         run.main(arguments)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .rank import Rank, clock_origin
+from .rank import Rank
 
 #: As `staging.parts` writes it: ranks, times and sizes are the real ones.
 Step = dict[str, Any]
@@ -23,11 +23,13 @@ _c10d: Any = dist.distributed_c10d
 
 
 def play(rank: Rank) -> None:
-    part = json.loads(rank.plan.path("parts", f"{rank.number}.json").read_text())
+    part = json.loads(rank.plan.path("parts", f"{rank.identity.number}.json").read_text())
     Player(rank, part).play()
 
 
 class Player:
+    """The training script that a scenario stands for, on one rank."""
+
     def __init__(self, rank: Rank, part: dict[str, Any]) -> None:
         self._rank = rank
         self._part = part
@@ -42,16 +44,16 @@ class Player:
 
     def play(self) -> None:
         rank = self._rank
-        rank.attempt = 0
-        while not rank.plan.claim("attempts", f"{rank.number}-{rank.attempt}"):
-            rank.attempt += 1
+        rank.identity.attempt = 0
+        while not rank.plan.claim("attempts", f"{rank.identity.number}-{rank.identity.attempt}"):
+            rank.identity.attempt += 1
         self._resume_after = self._last_checkpoint()
         if rank.plan.backend == "nccl":
-            self._device = torch.device("cuda", rank.number % rank.plan.gpus)
+            self._device = torch.device("cuda", rank.identity.number % rank.plan.gpus)
             torch.cuda.set_device(self._device)
             torch.zeros(1, device=self._device)
         self._await_the_others()
-        origin = clock_origin(rank.plan)
+        origin = rank.plan.clock_origin()
         rank.journal.write("ready")
         rank.calls.label = "start-up"
         rank.schedule.start(origin)
@@ -59,10 +61,10 @@ class Player:
 
     def _await_the_others(self) -> None:
         """Imports take longer than a scaled timeout, and are no part of the scenario."""
-        plan, attempt = self._rank.plan, str(self._rank.attempt)
-        plan.claim("ready", attempt, str(self._rank.number))
+        plan, attempt = self._rank.plan, str(self._rank.identity.attempt)
+        plan.claim("ready", attempt, str(self._rank.identity.number))
         # After a failure, it is for the job itself to find out whether the other nodes come back.
-        node = plan.node_of(self._rank.number)
+        node = plan.node_of(self._rank.identity.number)
         for other, other_node in enumerate(plan.nodes):
             if attempt == "0" or other_node == node:
                 while not plan.path("ready", attempt, str(other)).exists():
@@ -81,7 +83,7 @@ class Player:
             position = [*outer, step["index"]]
             if position <= self._resume_after and not step["repeats_after_restart"]:
                 continue
-            rank.calls.label, rank.calls.group_name = step["label"], step["group"]
+            rank.calls.label, rank.groups.step_group = step["label"], step["group"]
             rank.schedule.reach("")
             for cue in step["cues"]:
                 rank.schedule.reach(cue)
@@ -128,7 +130,7 @@ class Player:
             time.sleep(step["takes_s"][occurrence % len(step["takes_s"])])
         if step["op"] == "checkpoint":
             name = json.dumps([position, step["writers"]])
-            self._rank.plan.claim("checkpoints", f"{name}@{self._rank.number}")
+            self._rank.plan.claim("checkpoints", f"{name}@{self._rank.identity.number}")
 
     def _init(self, step: Step) -> None:
         eager = self._is_nccl and self._part["eager_init"]
@@ -148,7 +150,7 @@ class Player:
         for members in step["groups"]:
             group = dist.new_group(members, timeout)
             side = dist.new_group(members, timeout, "gloo") if step["side_group"] else None
-            if self._rank.number in members:
+            if self._rank.identity.number in members:
                 self._groups[step["group"]], self._side_groups[step["group"]] = group, side
 
     def _communicate(self, step: Step) -> None:
@@ -171,7 +173,7 @@ class Player:
 
         op, size, other = step["op"], step["members"], step["other"]
         options = {"group": self._groups[step["group"]], "async_op": asynchronous}
-        is_root = other == self._rank.number
+        is_root = other == self._rank.identity.number
         match op:
             case "barrier":
                 return _c10d.barrier(**options)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ..protocol.plan import Plan, Strike
-
-#: Faults that happen to the code that the rank is running, and so must strike on its own thread.
-_ON_MAIN_THREAD = frozenset({"delay", "hang", "exit", "error", "oom", "cuda_error"})
+from .effects import EFFECTS
 
 
 class Schedule:
+    """One rank's faults, with the counts of calls and the timers that trigger them."""
+
     def __init__(self, plan: Plan, rank: int, strike: Callable[[Strike], None]) -> None:
         self._plan = plan
         self._rank = rank
@@ -37,7 +37,7 @@ class Schedule:
             return
         self._started = True
         timed = [each for each in self._mine if each.after_s is not None]
-        if any(each.kind in _ON_MAIN_THREAD for each in timed) and _on_main_thread():
+        if any(EFFECTS[each.kind].on_main_thread for each in timed) and _on_main_thread():
             signal.signal(_interrupt(), self._on_interrupt)
         for each in timed:
             self.timers += 1
@@ -66,7 +66,7 @@ class Schedule:
                 self._fire(each)
 
     def _ring(self, strike: Strike) -> None:
-        if strike.kind not in _ON_MAIN_THREAD:
+        if not EFFECTS[strike.kind].on_main_thread:
             self._fire(strike)
         else:
             # The handler runs between two lines of Python: it cuts a sleep short, but lets a

@@ -46,6 +46,8 @@ def connect(path: str, request: dict[str, Any], fds: Sequence[int] = ()) -> sock
 
 
 def ask(path: str, do: str, **fields: Any) -> dict[str, Any]:
-    with connect(path, {"do": do, **fields}) as connection, connection.makefile() as replies:
+    """Asks the keeper to do something to this process."""
+    request = {"do": do, "pid": os.getpid(), **fields}
+    with connect(path, request) as connection, connection.makefile() as replies:
         reply: dict[str, Any] = json.loads(replies.readline())
     return reply

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from .profile import Profile
+from .wording import Wording
 
 PLAN_VARIABLE = "HANGSIM_PLAN"
 
@@ -25,11 +31,8 @@ class Strike:
     after_s: float | None = None
     optimizer_step: int | None = None
     repeat: bool = False
-    duration_s: float | None = None
-    code: int = 0
-    size_bytes: int = 0
-    bytes_per_s: float = 0
-    cuda_error: str = "assert"
+    #: The fault's own fields, by their names in the scenario language: `duration`, `code`, ...
+    parameters: dict[str, Any] = field(default_factory=dict)
 
     @property
     def from_start(self) -> bool:
@@ -38,6 +41,8 @@ class Strike:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that an agent knows before its rank starts. Every value in it is already resolved."""
+
     run_dir: str
     #: Names the supervisor among those that share the run directory.
     host: str
@@ -59,15 +64,16 @@ class Plan:
     nodes: list[int] = field(default_factory=list)
     #: Bytes of /dev/shm that each node starts with; None is no limit.
     shm_bytes: list[int | None] = field(default_factory=list)
-    #: The class and the template of each message, in the words of the torch version asked for.
-    wording: dict[str, tuple[str | None, str]] = field(default_factory=dict)
-    #: The fields of `emulation.profile.Profile`.
-    emulation: dict[str, Any] = field(default_factory=dict)
+    #: Whether a node has a limit there, or a fault may give it one.
+    limits_shm: bool = False
+    wording: Wording = field(default_factory=Wording)
+    #: None unless NCCL is emulated.
+    profile: Profile | None = None
 
     @property
-    def limits_shm(self) -> bool:
-        has_quota = any(strike.kind == "shm_quota" for strike in self.strikes)
-        return has_quota or any(size is not None for size in self.shm_bytes)
+    def questions(self) -> Path:
+        """The folder in which ranks ask their supervisor for another profile."""
+        return Path(self.run_dir, "questions", self.host)
 
     def node_of(self, rank: int) -> int:
         return self.nodes[rank] if rank < len(self.nodes) else 0
@@ -86,10 +92,21 @@ class Plan:
             return False
         return True
 
+    def clock_origin(self) -> float:
+        """When the first rank asked this: the time that `after` counts from."""
+        path = self.path("origin")
+        with contextlib.suppress(FileExistsError):
+            # A link is made whole or not at all, so no rank reads half a number.
+            path.symlink_to(repr(time.time()))
+        return float(os.readlink(path))
+
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
 
     @classmethod
     def load(cls, path: str) -> Plan:
         fields = json.loads(Path(path).read_text())
-        return cls(**{**fields, "strikes": [Strike(**strike) for strike in fields["strikes"]]})
+        fields["strikes"] = [Strike(**strike) for strike in fields["strikes"]]
+        fields["wording"] = Wording(**fields["wording"])
+        fields["profile"] = fields["profile"] and Profile.from_json(fields["profile"])
+        return cls(**fields)

@@ -1,27 +1,43 @@
-"""How the imitated torch release behaves, and how the job has configured it."""
+"""How emulated NCCL is to behave, as resolved by the supervisor from `scenarios.pytorch`.
+
+A launcher or a script may set NCCL's variables after the plan is written. The rank then leaves them
+in a folder, and the supervisor, which has the rules loaded, leaves the new profile beside them.
+"""
 
 from __future__ import annotations
 
-import dataclasses
+import json
 import os
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
 
-_TRUE = ("1", "y", "yes", "t", "true")
+_PREFIXES = ("NCCL_", "TORCH_NCCL_")
+_POLL_S = 0.002
+
+
+@dataclass(frozen=True)
+class WatchdogProfile:
+    """The fields of `WatchdogRules` that the emulation acts on, in real seconds."""
+
+    runs: bool
+    raises_in_wait: bool
+    logs: bool
+    signals_dump: bool
+    pause_s: float
+    ends: Literal["nothing", "communicator", "process"]
+    heartbeat_s: float | None
 
 
 @dataclass(frozen=True)
 class Profile:
-    """All times are real seconds."""
+    """ProcessGroupNCCL's settings for one release and one cluster, in real seconds."""
 
     nccl_version: str
     default_timeout_s: float
-    error_handling: int
-    silent_when_unhandled: bool
-    blocking_wait: bool
-    blocking_wait_raises: bool
-    pause_s: float
-    heartbeat_s: float | None
-    dump_on_timeout: bool
+    watchdog: WatchdogProfile
     nonblocking_timeout_s: float | None
     bootstrap_retry_s: float
     runtime_connect: bool
@@ -30,31 +46,44 @@ class Profile:
     ib_retry_s: float | None
     intra_node: str
     inter_node: str
+    #: Those that it was resolved from. None for a scenario's, which no later variable changes.
+    variables: dict[str, str] | None = None
 
-    def with_variables(self) -> Profile:
-        """As the environment stands at init, once launcher and script have had their say."""
-        heartbeat_s = _number("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", self.heartbeat_s or 0)
-        dump_wait_ms = _number("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", self.pause_s * 250)
-        mode = _number("NCCL_ASYNC_ERROR_HANDLING", self.error_handling)
-        is_nonblocking = _flag("TORCH_NCCL_USE_COMM_NONBLOCKING", False)
-        return dataclasses.replace(
-            self,
-            error_handling=int(_number("TORCH_NCCL_ASYNC_ERROR_HANDLING", mode)),
-            blocking_wait=_flag("TORCH_NCCL_BLOCKING_WAIT", _flag("NCCL_BLOCKING_WAIT", False)),
-            pause_s=4 * dump_wait_ms / 1000,
-            heartbeat_s=heartbeat_s if _flag("TORCH_NCCL_ENABLE_MONITORING", True) else None,
-            dump_on_timeout=_flag("TORCH_NCCL_DUMP_ON_TIMEOUT", self.dump_on_timeout),
-            nonblocking_timeout_s=(
-                _number("TORCH_NCCL_NONBLOCKING_TIMEOUT", 1800) if is_nonblocking else None
-            ),
-            runtime_connect=self.runtime_connect and _flag("NCCL_RUNTIME_CONNECT", True),
-        )
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Profile:
+        return cls(**{**fields, "watchdog": WatchdogProfile(**fields["watchdog"])})
 
 
-def _flag(name: str, default: bool) -> bool:
-    return os.environ[name].strip().lower() in _TRUE if name in os.environ else default
+def nccl_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name.startswith(_PREFIXES)}
 
 
-def _number(name: str, default: float) -> float:
-    text = os.environ.get(name, "").strip()
-    return int(text) if text.isdecimal() else default
+def brought_up_to_date(profile: Profile, folder: Path) -> Profile:
+    """In a rank: the profile for its environment as that stands now."""
+    variables = nccl_variables(os.environ)
+    if profile.variables is None or profile.variables == variables:
+        return profile
+    folder.mkdir(parents=True, exist_ok=True)
+    answer = folder / f"{os.getpid()}.answer"
+    _write_whole(answer.with_suffix(".question"), variables)
+    while not answer.exists():
+        time.sleep(_POLL_S)
+    return Profile.from_json(_take(answer))
+
+
+def answer_questions(folder: Path, resolve: Callable[[dict[str, str]], Profile]) -> None:
+    """In the supervisor: resolves the variables of each rank that waits for that."""
+    for question in folder.glob("*.question"):
+        _write_whole(question.with_suffix(".answer"), asdict(resolve(_take(question))))
+
+
+def _write_whole(path: Path, content: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(content))
+    draft.replace(path)
+
+
+def _take(path: Path) -> Any:
+    content = json.loads(path.read_text())
+    path.unlink()
+    return content

@@ -24,6 +24,8 @@ _FEW_CALLS = 256
 
 
 class State(enum.IntEnum):
+    """How far a call has come: what torch's Work would say of it, and more."""
+
     #: The call has not returned to its caller.
     INSIDE = 1
     #: Handed to the backend, and not finished yet.
@@ -62,6 +64,8 @@ _STATUS = struct.Struct("<qd")
 
 
 class JournalWriter:
+    """Appends a process's rare events to its file, a line of JSON each."""
+
     def __init__(self, path: Path) -> None:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
@@ -69,11 +73,17 @@ class JournalWriter:
         line = json.dumps({"event": event, "time": time.time(), **fields})
         os.write(self._fd, line.encode() + b"\n")
 
+    def note(self, text: str) -> None:
+        """Adds a sentence to the notes of the Run."""
+        self.write("note", text=text)
+
     def close(self) -> None:
         os.close(self._fd)
 
 
 class CallRing:
+    """A rank's latest calls, as torch's Flight Recorder keeps them, but in a mapped file."""
+
     def __init__(self, path: Path, journal: JournalWriter) -> None:
         with open(path, "w+b") as file:
             file.truncate(RING_CALLS * _ENTRY.size)

@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 import sys
-
-from .plan import Plan, Strike
-
-CUDA_ERRORS = {
-    "assert": "device-side assert triggered",
-    "ecc": "uncorrectable ECC error encountered",
-    "illegal_access": "an illegal memory access was encountered",
-}
+from dataclasses import dataclass, field
 
 
-def text(plan: Plan, name: str, /, **fields: object) -> str:
-    """Empty if the torch version has no such message."""
-    return plan.wording[name][1].format(**fields) if name in plan.wording else ""
+@dataclass(frozen=True)
+class Wording:
+    """The messages of the torch release that a job is to fail like."""
 
+    #: The exception's class and the template, by each message's name in diagnosis's catalogue.
+    formats: dict[str, tuple[str | None, str]] = field(default_factory=dict)
+    #: What CUDA calls each kind of error.
+    cuda_errors: dict[str, str] = field(default_factory=dict)
 
-def exception(plan: Plan, name: str, /, **fields: object) -> Exception:
-    module, _, name_in_it = (plan.wording[name][0] or "RuntimeError").rpartition(".")
-    # The installed torch may be older than the one imitated, and lack the class.
-    kind = getattr(sys.modules[module or "builtins"], name_in_it, RuntimeError)
-    error: Exception = kind(text(plan, name, **fields))
-    return error
+    def text(self, name: str, /, **fields: object) -> str:
+        """Empty if the release has no such message."""
+        return self.formats[name][1].format(**fields) if name in self.formats else ""
 
-
-def device_error(plan: Plan, strike: Strike) -> Exception:
-    if strike.kind == "oom":
-        return exception(plan, "oom", size="2.00 GiB")
-    if strike.cuda_error == "unhandled":
-        return exception(plan, "unhandled_cuda_error")
-    return exception(plan, "cuda_error", error=CUDA_ERRORS[strike.cuda_error])
+    def exception(self, name: str, /, **fields: object) -> Exception:
+        module, _, name_in_it = (self.formats[name][0] or "RuntimeError").rpartition(".")
+        # The installed torch may be older than the one imitated, and lack the class.
+        kind = getattr(sys.modules[module or "builtins"], name_in_it, RuntimeError)
+        error: Exception = kind(self.text(name, **fields))
+        return error

@@ -28,6 +28,7 @@ from hangsim.scenarios.steps import (
     is_drawn,
 )
 
+from ..agent.effects import EFFECTS
 from ..protocol.plan import BackendName
 from ..supervisor.job import MOST_RANKS
 
@@ -106,11 +107,10 @@ def timeouts(scenario: Scenario) -> list[float]:
     found = [settings.process_group.value_s, settings.store.value_s]
     set_by_steps = (settings.timeout_set_by(step) for _, step in walk(scenario.program))
     found += [timeout.value_s for timeout in set_by_steps if timeout]
-    if settings.watchdog.heartbeat and any(
-        each.fault == "watchdog_stall" for each in scenario.faults
-    ):
+    tripped = {EFFECTS[fault.fault].trips for fault in scenario.faults}
+    if settings.watchdog.heartbeat and "heartbeat" in tripped:
         found.append(settings.watchdog.heartbeat.value_s)
-    is_cut = any(fault.fault == "partition" for fault in scenario.faults)
+    is_cut = "ib_retry" in tripped
     uses_infiniband = scenario.cluster.nodes > 1 and scenario.cluster.inter_node == "infiniband"
     if is_cut and uses_infiniband and scenario.stack.backend == "nccl" and settings.nccl.ib_retry_s:
         found.append(settings.nccl.ib_retry_s)

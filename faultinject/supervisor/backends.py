@@ -2,14 +2,25 @@
 
 import math
 import os
-from typing import Any, get_args
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import get_args
 
-from hangsim.scenarios import Cluster, ScenarioError, Settings
-from hangsim.scenarios.errors import quoted, way_out
+from hangsim.scenarios import Cluster, ScenarioError, Settings, Timeout
+from hangsim.scenarios.errors import Mistake, quoted, way_out
+from hangsim.scenarios.pytorch.nccl import (
+    DUMP_WAIT,
+    DUMP_WAITS_IN_A_PAUSE,
+    HEARTBEAT,
+    NcclRules,
+    nccl_rules,
+)
+from hangsim.scenarios.pytorch.variables import Variables
+from hangsim.scenarios.pytorch.versions import Facts, facts
 
 from ..protocol.plan import BackendName
+from ..protocol.profile import Profile, WatchdogProfile, nccl_variables
 
-_DUMP_WAIT = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
@@ -25,9 +36,8 @@ def parse(word: str) -> BackendName:
 def variables(backend: BackendName | None, cap_s: float | None = None) -> dict[str, str]:
     """Those that any job gets, unless it sets them itself."""
     found = {"CUDA_VISIBLE_DEVICES": ""} if backend == "nccl-emulated" else {}
-    if cap_s is not None and cap_s < 60 and _DUMP_WAIT not in os.environ:
-        # The watchdog pauses for four times this between its message and the abort.
-        found[_DUMP_WAIT] = str(math.ceil(cap_s * 250))
+    if cap_s is not None and cap_s < 60 and DUMP_WAIT not in os.environ:
+        found[DUMP_WAIT] = _dump_wait(cap_s)
     return found
 
 
@@ -37,37 +47,67 @@ def scenario_variables(backend: BackendName, settings: Settings, scale: float) -
         found["TORCH_DIST_INIT_BARRIER"] = "1"
     if backend == "nccl":
         if scale != 1:
-            found[_DUMP_WAIT] = str(math.ceil(settings.watchdog.pause_s * scale * 250))
+            found[DUMP_WAIT] = _dump_wait(settings.watchdog.pause_s * scale)
         if settings.watchdog.heartbeat:
             # The same variable bounds a dump, and torch's first one takes seconds.
             heartbeat_s = max(settings.watchdog.heartbeat.value_s * scale, 5)
-            found["TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"] = str(math.ceil(heartbeat_s))
+            found[HEARTBEAT] = str(math.ceil(heartbeat_s))
     return found
 
 
-def emulation(settings: Settings, scale: float, cluster: Cluster | None = None) -> dict[str, Any]:
-    """The fields of the agent's `Profile`. Without a cluster, ranks are linked by sockets."""
-    facts = settings.facts
-    return {
-        "nccl_version": facts.nccl_version,
-        "default_timeout_s": facts.nccl_timeout_s * scale,
-        "error_handling": settings.watchdog.mode,
-        "silent_when_unhandled": facts.silent_when_unhandled,
-        "blocking_wait": not settings.watchdog.runs,
-        "blocking_wait_raises": facts.blocking_wait_raises,
-        "pause_s": settings.watchdog.pause_s * scale,
-        "heartbeat_s": settings.watchdog.heartbeat and settings.watchdog.heartbeat.value_s * scale,
-        "dump_on_timeout": settings.watchdog.signals_dump,
-        "nonblocking_timeout_s": settings.nccl.nonblocking
-        and settings.nccl.nonblocking.value_s * scale,
-        "bootstrap_retry_s": facts.bootstrap_retry_s * scale,
-        "runtime_connect": settings.nccl.runtime_connect,
-        "eager_p2p_shares_communicator": facts.eager_p2p_shares_communicator,
-        "shm_pool_bytes": facts.shm_pool_bytes,
-        "ib_retry_s": settings.nccl.ib_retry_s and settings.nccl.ib_retry_s * scale,
-        "intra_node": cluster.intra_node if cluster else "socket",
-        "inter_node": cluster.inter_node if cluster else "socket",
-    }
+def scenario_profile(settings: Settings, scale: float, cluster: Cluster) -> Profile:
+    """How NCCL is emulated for a scenario."""
+    profile = _profile(settings.facts, settings.nccl, scale)
+    return replace(profile, intra_node=cluster.intra_node, inter_node=cluster.inter_node)
+
+
+def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
+    """How NCCL is emulated for a script with these variables."""
+    variables = nccl_variables(env)
+    readable = dict(variables)
+    while True:
+        try:
+            rules = nccl_rules(torch, Variables(readable))
+        except Mistake as mistake:
+            # The variables are the job's own. One that cannot be read is no reason to refuse it.
+            del readable[str(mistake.path[-1])]
+        else:
+            return replace(_profile(facts(torch), rules, 1.0), variables=variables)
+
+
+def _profile(known: Facts, rules: NcclRules, scale: float) -> Profile:
+    """For ranks that are linked by sockets."""
+
+    def real_s(timeout: Timeout | None) -> float | None:
+        return None if timeout is None else timeout.value_s * scale
+
+    watchdog = rules.watchdog
+    return Profile(
+        nccl_version=known.nccl_version,
+        default_timeout_s=known.nccl_timeout_s * scale,
+        watchdog=WatchdogProfile(
+            runs=watchdog.runs,
+            raises_in_wait=watchdog.raises_in_wait,
+            logs=watchdog.logs,
+            signals_dump=watchdog.signals_dump,
+            pause_s=watchdog.pause_s * scale,
+            ends=watchdog.ends,
+            heartbeat_s=real_s(watchdog.heartbeat),
+        ),
+        nonblocking_timeout_s=real_s(rules.nonblocking),
+        bootstrap_retry_s=known.bootstrap_retry_s * scale,
+        runtime_connect=rules.runtime_connect,
+        eager_p2p_shares_communicator=known.eager_p2p_shares_communicator,
+        shm_pool_bytes=known.shm_pool_bytes,
+        ib_retry_s=rules.ib_retry_s and rules.ib_retry_s * scale,
+        intra_node="socket",
+        inter_node="socket",
+    )
+
+
+def _dump_wait(pause_s: float) -> str:
+    """The milliseconds that make the watchdog pause so long between its message and the abort."""
+    return str(math.ceil(pause_s * (1000 / DUMP_WAITS_IN_A_PAUSE)))
 
 
 def notes(backend: BackendName | None, torch: str) -> list[str]:

@@ -48,6 +48,8 @@ def _start(env: Mapping[str, str], *preload: str) -> tuple[socket.socket, subpro
 
 
 class _ForkServer:
+    """A process that has imported torch once, and forks a keeper for each job."""
+
     def __init__(self, env: Mapping[str, str], preload: tuple[str, ...]) -> None:
         # Asking CUDA itself whether there is a GPU would make it unusable after a fork.
         env = {**env, "PYTORCH_NVML_BASED_CUDA_CHECK": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -100,7 +102,7 @@ def close_servers() -> None:
 
 
 class KeeperClient:
-    """Closing it ends the job, and returns once nothing of the job is left."""
+    """A job's keeper. Closing it ends the job, and returns once nothing of the job is left."""
 
     def __init__(self, env: Mapping[str, str], preload: tuple[str, ...]) -> None:
         self._process = None

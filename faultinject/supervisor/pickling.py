@@ -13,6 +13,8 @@ from hangsim.scenarios import ScenarioError
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle, but code keeps the name of its file."""
+
     def reducer_override(self, value: Any) -> Any:
         # Some releases of cloudpickle drop the file's name, and reports name file and line.
         if isinstance(value, CodeType):

@@ -1,6 +1,7 @@
 """Runs a job to its end or its deadline, and leaves nothing of it behind."""
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -13,17 +14,20 @@ from pathlib import Path
 from hangsim.scenarios import LAUNCHER_GRACE_S
 
 from .. import host
+from ..agent.effects import EFFECTS
 from ..evidence.clock import RunClock
 from ..evidence.reading import Evidence
 from ..evidence.stacks import is_whole, parse_dump
 from ..protocol.plan import PLAN_VARIABLE, Plan
+from ..protocol.profile import answer_questions
 from ..protocol.record import JournalWriter
 from ..report import ObservedRun, build_run
 from ..report.experiment import Script
-from . import rundir
-from .job import JobSpec, make_plan
+from . import backends, rundir
+from .job import JobSpec
 from .keepers import KeeperClient
 from .launchers import LaunchSite, reserved_port, terminate
+from .planning import make_plan
 
 _POLL_S = 0.01
 #: A job this short is looked at more often as it ends, since a poll is much of its length.
@@ -57,10 +61,10 @@ def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(_scratch())
         folder = stack.enter_context(rundir.join(job.run_dir)) if job.run_dir else scratch / "run"
-        plan, notes = make_plan(job, folder, secrets.token_hex(4), scratch)
+        env = {**os.environ, **job.env}
+        plan, notes = make_plan(job, env, folder, secrets.token_hex(4), scratch)
         experiment = job.experiment(notes)
         supervisor = _Supervisor(job, plan)
-        env = {**os.environ, **job.env}
         with contextlib.closing(KeeperClient(env, job.preload)) as keeper:
             supervisor.launch(keeper, env, scratch, stack.enter_context(reserved_port()))
             supervisor.watch(keeper)
@@ -75,6 +79,8 @@ def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
 
 
 class _Supervisor:
+    """Stands where a scheduler would: it starts a job, and decides when to stop waiting for it."""
+
     def __init__(self, job: JobSpec, plan: Plan) -> None:
         self._job = job
         self._plan = plan
@@ -178,7 +184,7 @@ class _Supervisor:
         if len(everyone) < len(self._pids):
             return False  # The first node to start sets the clock going, ahead of the others.
         latest = max(process.life.ended or 0.0 for process in everyone)
-        if any(strike.kind == "slow_link" for strike in self._job.strikes):
+        if any(EFFECTS[strike.kind].slows_transfers for strike in self._job.strikes):
             return False
         for process in self.evidence.living:
             healed = [
@@ -193,6 +199,9 @@ class _Supervisor:
         return bool(self.evidence.living) and time.time() > latest + _SETTLING_S
 
     def _react(self, keeper: KeeperClient) -> None:
+        if self._plan.profile and not self._job.script:
+            resolve = functools.partial(backends.script_profile, self._job.torch)
+            answer_questions(self._plan.questions, resolve)
         orders = self._job.launcher.react(self.evidence)
         script = self._job.script
         if script and script.time_limit_s and self._now_s() >= script.time_limit_s:

@@ -19,6 +19,8 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP,
 
 
 class Witness:
+    """Wraps `waitpid` and `kill` in a launcher, and records what they do to ranks."""
+
     def __init__(self) -> None:
         self.plan: Plan | None = None
         self._journal: JournalWriter | None = None

@@ -19,8 +19,8 @@ import torch.distributed as dist
 from ...protocol.record import DONE, NO_PEER
 from ..backend import OperatorCall
 from ..rank import Rank
-from ..tracking.calls import TrackedGroup
 from ..tracking.frames import trail
+from ..tracking.groups import TrackedGroup
 
 #: The scenario language's name for each operator.
 _OPS = {
@@ -65,19 +65,6 @@ def install() -> Any:
     return library
 
 
-def outcome(call: OperatorCall, future: Any) -> tuple[Any, Any]:
-    """A work that ends with the future, and that work in the shape that the operator returns."""
-    work = _torch._C._distributed_c10d._create_work_from_future(future)
-    returned = len(call.operator._schema.returns)
-    return work, (None, work.boxed(), (call.args[0], work.boxed()))[returned]
-
-
-def outputs(call: OperatorCall) -> list[Any]:
-    """The tensors that the call fills: the value of its future."""
-    found = call.args[0] if type(call.args[0]) is list else [call.args[0]]
-    return [each for inner in found for each in (inner if type(inner) is list else [inner])]
-
-
 def _kernel(name: str, operator: Any) -> Callable[..., Any]:
     places = {argument.name: at for at, argument in enumerate(operator._schema.arguments)}
     group_at = places["process_group"]
@@ -110,8 +97,8 @@ def _kernel(name: str, operator: Any) -> Callable[..., Any]:
         calls.sweep()
         if not rank.reach(name, group.members):
             done: Any = _torch.futures.Future()
-            done.set_result(outputs(call))
-            return outcome(call, done)[1]
+            done.set_result(call.outputs())
+            return call.outcome(done)[1]
         sequence = group.advance((name, peer) if is_transfer else None)
         call.number = calls.ring.begin(name, calls.label, group.number, sequence, peer, size_bytes)
         if name == "monitored_barrier" and timeout_at is not None:
@@ -175,7 +162,7 @@ def _adopt(rank: Rank, process_group: Any) -> TrackedGroup:
     except (KeyError, ValueError, RuntimeError):
         members = list(range(process_group.size()))
         key, backend = f"unregistered {len(rank.groups)}", process_group.name()
-    rank.groups[process_group] = group = rank.introduce(
+    rank.groups[process_group] = group = rank.groups.introduce(
         f"{key} {members}", members, backend=backend
     )
     return group

@@ -13,10 +13,10 @@ from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
 from ..backend import Arguments
-from ..rank import Rank, clock_origin
+from ..rank import Rank
 from ..system import resolver
 from ..system.patching import Original, wrap
-from ..tracking.calls import TrackedGroup
+from ..tracking.groups import TrackedGroup
 from . import functions
 
 #: Set in a rank that has a default group. Whatever it starts inherits it, and is left alone.
@@ -27,6 +27,8 @@ _SETTINGS = ("NCCL_", "TORCH_NCCL_", "TORCH_DIS", "TORCHELASTIC_", "LOCAL_WORLD_
 
 
 class GroupHooks:
+    """Wraps the functions of `distributed_c10d` that make, change and destroy groups."""
+
     def __init__(self, enlist: Callable[[int, int], Rank | None]) -> None:
         self._enlist = enlist
         #: Counts the calls of init, since names start again from "0" after a destroy.
@@ -60,19 +62,23 @@ class GroupHooks:
         self._generation += 1
         self._needs_no_names = resolver.needs_no_names(arguments)
         try:
-            with self._meeting(rank, "init", list(range(rank.world_size))):
+            with self._meeting(rank, "init", list(range(rank.identity.world_size))):
                 rank.backend.init(original, arguments)
             rank.identify(self._c10d.get_rank(), self._c10d.get_world_size())
         finally:
-            rank.first_world_size = max(rank.first_world_size, rank.world_size)
+            rank.identity.first_world_size = max(
+                rank.identity.first_world_size, rank.identity.world_size
+            )
         store = self._c10d._get_default_store()
-        rank.store_port = getattr(getattr(store, "_underlying_non_prefix_store", 0), "port", None)
+        rank.groups.store_port = getattr(
+            getattr(store, "_underlying_non_prefix_store", 0), "port", None
+        )
         if rank.plan.cap_s:
             self._cap_default_group(rank, rank.plan.cap_s)
         return None
 
     def _prepare(self, rank: Rank, is_eager: bool) -> None:
-        from . import collectives
+        from . import collectives  # It imports torch, which only now is sure to be there.
 
         collectives.install()
         os.environ[INSIDE_VARIABLE] = "1"
@@ -82,18 +88,20 @@ class GroupHooks:
         if rank.plan.backend == "nccl-emulated" and not self._generation:
             from ..nccl.backend import EmulatedNccl
 
-            rank.backend = EmulatedNccl(rank)
+            rank.backend = EmulatedNccl(
+                rank.backend, rank.plan, rank.journal, rank.calls, rank.damage, rank.device
+            )
         if not rank.plan.scripted:
-            rank.plan.claim("arrived", str(rank.attempt), str(rank.number))
+            rank.plan.claim("arrived", str(rank.identity.attempt), str(rank.identity.number))
             functions.intercept_in_script(rank.plan)
-            rank.schedule.start(clock_origin(rank.plan))
+            rank.schedule.start(rank.plan.clock_origin())
 
     def _cap_default_group(self, rank: Rank, cap_s: float) -> None:
         world = self._c10d.GroupMember.WORLD
         if "nccl" in rank.groups[world].backend:
             # NCCL's init waits for nobody, so a peer's slow imports would count against the cap.
-            arrived = rank.plan.path("arrived", str(rank.attempt), "any").parent
-            expected = int(os.environ.get("LOCAL_WORLD_SIZE", rank.world_size))
+            arrived = rank.plan.path("arrived", str(rank.identity.attempt), "any").parent
+            expected = int(os.environ.get("LOCAL_WORLD_SIZE", rank.identity.world_size))
             patience = time.monotonic() + _LONGEST_START_SKEW_S
             while len(os.listdir(arrived)) < expected and time.monotonic() < patience:
                 time.sleep(0.01)
@@ -103,7 +111,7 @@ class GroupHooks:
 
     def _new_group(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
         asked = arguments.get("ranks")
-        members = sorted(map(int, range(rank.world_size) if asked is None else asked))
+        members = sorted(map(int, range(rank.identity.world_size) if asked is None else asked))
         if not rank.reach("new_group", members):
             return None
         if rank.plan.cap_s:
@@ -119,7 +127,7 @@ class GroupHooks:
         if isinstance(result[0], self._c10d.ProcessGroup):
             members = list(arguments["global_ranks_in_group"] or range(arguments["group_size"]))
             key = f"{self._generation} {arguments['group_name']}"
-            rank.groups[result[0]] = rank.introduce(
+            rank.groups[result[0]] = rank.groups.introduce(
                 key, [int(member) for member in members], backend=backend, timeout_s=timeout_s
             )
         return result
@@ -130,7 +138,7 @@ class GroupHooks:
         is_default = not self._c10d.is_initialized() and rank.plan.backend != "nccl-emulated"
         if is_old and is_default and str(arguments["backend"]) == "gloo":
             # Start-up is still spared: the ranks meet first, under the store's own timeout.
-            stem = f"hangsim/{rank.attempt}/{self._generation}"
+            stem = f"hangsim/{rank.identity.attempt}/{self._generation}"
             arguments["store"].set(f"{stem}/{arguments['group_rank']}", "")
             arguments["store"].wait([f"{stem}/{each}" for each in range(arguments["group_size"])])
             arguments["timeout"] = min(arguments["timeout"], cap)
@@ -157,7 +165,9 @@ class GroupHooks:
         if process_group is self._c10d.GroupMember.WORLD:
             process_group = None
         group = rank.groups.get(process_group)
-        if not rank.reach("destroy", group.members if group else list(range(rank.world_size))):
+        if not rank.reach(
+            "destroy", group.members if group else list(range(rank.identity.world_size))
+        ):
             return None
         with rank.calls.span("destroy" if process_group is None else "destroy_group"):
             rank.backend.destroy(process_group)
@@ -174,9 +184,9 @@ class GroupHooks:
         """Records a set-up call as a collective of those who must take part."""
         key = f"{op} {members}"
         if key not in self._meetings:
-            self._meetings[key] = rank.introduce(key, members)
+            self._meetings[key] = rank.groups.introduce(key, members)
         names = resolver.without_dns() if self._needs_no_names else contextlib.nullcontext()
-        with rank.calls.span(op, group=self._meetings[key]), rank.unrecorded(), names:
+        with rank.calls.span(op, group=self._meetings[key]), rank.calls.unrecorded(), names:
             yield
 
 

@@ -39,7 +39,7 @@ def steer_connection(rendezvous: Any) -> None:
 
 def _call(op: str, original: Original, store: Any, *args: Any, **kwargs: Any) -> Any:
     rank = Rank.current
-    if rank is None or not rank.is_recording:
+    if rank is None or not rank.calls.is_recording:
         return original(store, *args, **kwargs)
     if not rank.reach(op):
         return None
@@ -63,12 +63,14 @@ def _connect(original: Original, *args: Any, **kwargs: Any) -> Any:
     if rank is None:
         return original(*args, **kwargs)
     arguments = inspect.signature(original).bind(*args, **kwargs).arguments
-    if rank.store_detour:
-        arguments["hostname"], port = rank.store_detour
+    if rank.damage.store_detour:
+        arguments["hostname"], port = rank.damage.store_detour
         arguments["port"] = port or arguments["port"]
     has_agents = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    rank.journal.write("store", hosts_store=rank.number == 0 and not has_agents)
+    rank.journal.write("store", hosts_store=rank.identity.number == 0 and not has_agents)
     store = original(**arguments)
-    if rank.plan.own_keys and rank.attempt:
-        return sys.modules["torch.distributed"].PrefixStore(f"attempt_{rank.attempt}", store)
+    if rank.plan.own_keys and rank.identity.attempt:
+        return sys.modules["torch.distributed"].PrefixStore(
+            f"attempt_{rank.identity.attempt}", store
+        )
     return store

@@ -3,77 +3,72 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
-import re
-import secrets
-import threading
 import time
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_map_only
 
-from ...protocol import wording
-from ...protocol.plan import Strike
-from ...protocol.profile import Profile
-from ...protocol.record import NO_PEER, State
-from ..backend import Arguments, OperatorCall, StockBackend
-from ..hooks.collectives import outcome
+from ...protocol.plan import Plan
+from ...protocol.profile import brought_up_to_date
+from ...protocol.record import NO_PEER, JournalWriter
+from ..backend import Arguments, Backend, OperatorCall
 from ..system.patching import Original, wrap
-from . import kernels
-from .bootstrap import Expired, Refused
-from .communicator import NEVER, SOURCE, TRANSFER_TAG, EmulatedCommunicator
+from ..tracking.calls import CallTracker
+from ..tracking.damage import Damage, DeviceState
+from .communicator import NEVER, EmulatedCommunicator
+from .connector import Connector
+from .enqueuer import Enqueuer
+from .group import EmulatedGroup, is_checked
+from .handles import WorkHandles
 from .watchdog import EmulatedWatchdog
-from .work import EmulatedWork
-
-if TYPE_CHECKING:
-    from ..rank import Rank
 
 _LAZY_GLOO = "TORCH_GLOO_LAZY_INIT"
 _dist: Any = dist
 
 
-@dataclass
-class EmulatedGroup:
-    """What ProcessGroupNCCL keeps for a group."""
+class EmulatedNccl:
+    """Stands where ProcessGroupNCCL would, from init to destroy.
 
-    members: list[int]
-    store: Any
-    name: str
-    prefix: str
-    #: By the key of their id: "0" for the group's own, "low:high" for a pair's.
-    communicators: dict[str, EmulatedCommunicator] = field(default_factory=dict)
-    transfers: int = 0
+    It decides which groups are emulated, and leaves any other to the `stock` backend.
+    """
 
-
-class EmulatedNccl(StockBackend):
-    def __init__(self, rank: Rank) -> None:
-        super().__init__(rank)
-        self._profile = Profile(**rank.plan.emulation)
+    def __init__(
+        self,
+        stock: Backend,
+        plan: Plan,
+        journal: JournalWriter,
+        calls: CallTracker,
+        damage: Damage,
+        device: DeviceState,
+    ) -> None:
+        assert plan.profile is not None, "the plan of an emulated job has a profile"
+        self._stock = stock
+        self._plan = plan
+        self._journal = journal
+        self._calls = calls
+        self._damage, self._device = damage, device
+        self._profile = plan.profile
+        #: By torch's ProcessGroup object.
         self._groups: dict[Any, EmulatedGroup] = {}
+        self._handles = WorkHandles(calls)
+        # Each init makes these three anew, since NCCL's variables may have changed.
+        self._connector = Connector(plan, plan.profile, calls, damage)
         self._watchdog: EmulatedWatchdog | None = None
-        self._asked_for_gloo = self._is_eager = self._is_side_group = False
-        self._is_batching = self._is_in_nccl = self._device_is_doomed = False
-        self._splits = 0
-        self._works: weakref.WeakKeyDictionary[Any, EmulatedWork] = weakref.WeakKeyDictionary()
-        # Python gets the same object back from C++ only as long as somebody holds it.
-        self._on_their_way: deque[Any] = deque(maxlen=8)
-        wrap(_dist.Work, "is_completed", self._is_completed)
+        self._enqueuer: Enqueuer | None = None
+        self._asked_for_gloo = self._is_eager = self._is_side_group = self._is_batching = False
+        device.is_emulated = True
+        wrap(_dist.Work, "is_completed", self._handles.is_completed)
         for module in (_dist, _dist.distributed_c10d):
             wrap(module, "batch_isend_irecv", self._batch)
 
     def init(self, init_process_group: Original, arguments: Arguments) -> None:
-        if not self._rank.plan.scripted:
-            self._profile = Profile(**self._rank.plan.emulation).with_variables()
-        if self._profile.blocking_wait and not self._profile.blocking_wait_raises:
-            self._rank.note(
+        plan, calls, device = self._plan, self._calls, self._device
+        self._profile = profile = brought_up_to_date(self._profile, plan.questions)
+        if not (profile.watchdog.runs or profile.watchdog.raises_in_wait):
+            self._journal.note(
                 "Under TORCH_NCCL_BLOCKING_WAIT=1 no watchdog runs, and a plain collective never "
                 "times out. One with async_op=True raises from wait()."
             )
@@ -81,9 +76,13 @@ class EmulatedNccl(StockBackend):
         self._is_eager = arguments.get("device_id") is not None
         init_process_group(**self._for_gloo(arguments))
         world = self._groups[_dist.group.WORLD]
-        self._watchdog = EmulatedWatchdog(self._rank, self._profile, world.store)
+        self._connector = connector = Connector(plan, profile, calls, self._damage)
+        self._watchdog = watchdog = EmulatedWatchdog(
+            profile.watchdog, plan.wording, world.store, world.index, device, calls
+        )
+        self._enqueuer = Enqueuer(profile, plan.wording, connector, watchdog, calls.ring, device)
         if self._is_eager:
-            self._communicator(world, "0", world.members)
+            connector.communicator(world)
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any:
         # NCCL jobs keep gloo groups on the side, and those stay what they are.
@@ -95,27 +94,21 @@ class EmulatedNccl(StockBackend):
                 self._is_side_group = False
         made = new_group(**self._for_gloo(arguments))
         if self._is_eager and not arguments.get("use_local_synchronization"):
-            # The group splits from the default group's communicator, and non-members take part.
-            parent = self._groups[_dist.group.WORLD].communicators["0"]
-            self._splits += 1
-            self._block(lambda: parent.connect(f"split{self._splits}", range(parent.size)))
-            if group := self._groups.get(made):
-                self._build(group, "0", group.members, f"{parent.unique_id}-{self._splits}")
+            self._connector.split(self._groups[_dist.group.WORLD], self._groups.get(made))
         return made
 
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
         if self._is_side_group:
-            return super().build(helper, arguments)
+            return self._stock.build(helper, arguments)
         timeout = arguments["timeout"]
-        is_checked = _is_checked()
-        with _variable(_LAZY_GLOO, "0" if is_checked else "1"):
-            result = helper(**{**arguments, "timeout": timeout if is_checked else NEVER})
+        checked = is_checked()
+        with _variable(_LAZY_GLOO, "0" if checked else "1"):
+            result = helper(**{**arguments, "timeout": timeout if checked else NEVER})
         if isinstance(result[0], _dist.ProcessGroup):
             name = arguments["group_name"]
             members = list(arguments["global_ranks_in_group"] or range(arguments["group_size"]))
             description = "" if self._groups else "(default_pg)"
-            prefix = wording.text(
-                self._rank.plan,
+            prefix = self._plan.wording.text(
                 "prefix",
                 rank=arguments["group_rank"],
                 pg=name,
@@ -124,56 +117,35 @@ class EmulatedNccl(StockBackend):
                 spaced_description=f" {description}".rstrip(),
             )
             store = _dist.PrefixStore("cuda/", _dist.PrefixStore(f"{name}/", arguments["store"]))
-            self._groups[result[0]] = EmulatedGroup(members, store, name, prefix)
+            self._groups[result[0]] = EmulatedGroup(members, arguments["group_rank"], store, prefix)
         return result, "nccl-emulated", timeout.total_seconds()
 
     def dispatch(self, call: OperatorCall) -> Any:
         group = self._groups.get(call.process_group)
         if group is None or (call.name == "monitored_barrier" and self._asked_for_gloo):
-            return super().dispatch(call)
+            return self._stock.dispatch(call)
         if call.name == "monitored_barrier":
             raise ValueError("monitored_barrier is only implemented for GLOO backend.")
         if call.name == "recv" and call.peer == NO_PEER:
             raise RuntimeError("ProcessGroupNCCL does not support recvAnysource")
-        prepare = self._transfer if call.name in ("send", "recv") else self._collective
-        work, stream, kernel = prepare(group, call)
-        handle, result = outcome(call, work.future)
-        self._works[handle] = work
-        self._on_their_way.append(handle)
-        work.has_device_fault = self._device_is_doomed
-        never_runs = self._stream_is_stalled or self._device_is_doomed
-        self._rank.calls.ring.mark(call.number, State.UNSTARTED if never_runs else State.PENDING)
-        assert self._watchdog is not None
-        self._watchdog.follow(work)
-        if not never_runs:
-            work.communicator.launch(stream, functools.partial(work.run, kernel))
-        return result
+        assert self._enqueuer is not None
+        if call.name in ("send", "recv"):
+            work = self._enqueuer.transfer(
+                group, call, is_batched=self._is_batching, is_eager=self._is_eager
+            )
+        else:
+            work = self._enqueuer.collective(group, call)
+        return self._handles.hand_out(work)
 
     def wait(self, wait: Original, work: Any, timeout: timedelta | None) -> Any:
-        if (ours := self._works.get(work)) is None:
-            return super().wait(wait, work, timeout)
-        profile = self._profile
-        # From 2.8 a plain call makes no work to wait on, so only an explicit wait can raise.
-        is_plain = not _argument(ours.call, "async_op", default=True)
-        raises = profile.blocking_wait and (profile.blocking_wait_raises or not is_plain)
-        if timeout or raises:
-            until = ours.started + timeout.total_seconds() if timeout else ours.deadline
-            while not ours.future.done():
-                failure = ours.failure() if raises else None
-                if failure or time.monotonic() >= until:
-                    error = _dist.DistBackendError(failure[1] if failure else ours.timeout_text())
-                    self._rank.calls.fail(ours.call.number, error)
-                    self._retire(ours)
-                    ours.communicator.close()
-                    raise error
-                time.sleep(0.005)
-        with self._rank.park():
-            ours.future.wait()
+        if (ours := self._handles.find(work)) is None:
+            return self._stock.wait(wait, work, timeout)
+        self._handles.wait(ours, timeout, self._profile.watchdog)
         return True
 
     def set_timeout(self, process_group: Any, timeout: timedelta) -> None:
         if process_group not in self._groups:
-            super().set_timeout(process_group, timeout)
+            self._stock.set_timeout(process_group, timeout)
 
     def destroy(self, process_group: Any) -> None:
         doomed = list(self._groups) if process_group is None else [process_group]
@@ -186,24 +158,15 @@ class EmulatedNccl(StockBackend):
             self._groups.pop(each, None)
         if process_group is None and self._watchdog:
             self._watchdog.stop()
-            self._watchdog = None
-            self._on_their_way.clear()
-
-    def strike(self, strike: Strike) -> None:
-        if strike.kind == "kernel_hang":
-            self._stream_is_stalled = True
-        elif strike.kind == "watchdog_stall":
-            threading.Thread(target=self._stall_watchdog, daemon=True).start()
-        elif strike.kind == "cuda_error" and strike.cuda_error == "illegal_access":
-            self._device_is_doomed = True
-        else:
-            raise wording.device_error(self._rank.plan, strike)
+            self._watchdog = self._enqueuer = None
+            self._handles.let_go()
 
     def is_idle(self) -> bool:
+        # Copied, since this is asked on another thread than the one that changes them.
         communicators = [
             c for group in list(self._groups.values()) for c in [*group.communicators.values()]
         ]
-        if self._is_in_nccl and not any(each.bootstrap.is_idle for each in communicators):
+        if self._connector.is_blocked and not any(each.bootstrap.is_idle for each in communicators):
             return False
         return self._watchdog is None or self._watchdog.is_idle()
 
@@ -212,11 +175,6 @@ class EmulatedNccl(StockBackend):
         if self._watchdog:
             self._watchdog.pending.clear()
         self.destroy(None)
-
-    def _stall_watchdog(self) -> None:
-        while self._watchdog is None:  # The fault may strike before init.
-            time.sleep(0.01)
-        self._watchdog.stall()
 
     def _for_gloo(self, arguments: Arguments) -> Arguments:
         timeout = arguments.get("timeout") or timedelta(seconds=self._profile.default_timeout_s)
@@ -227,168 +185,23 @@ class EmulatedNccl(StockBackend):
         }
         return {**kept, "backend": "gloo", "timeout": timeout}
 
-    def _collective(
-        self, group: EmulatedGroup, call: OperatorCall
-    ) -> tuple[EmulatedWork, object, Callable[[], None]]:
-        if _is_checked():
-            # torch's own check lives in the group that the emulation goes around.
-            copies = tree_map_only(torch.Tensor, torch.clone, call.args)
-            checked = call.operator.redispatch(call.keys, *copies, **call.kwargs)
-            _dist.Work.unbox(checked[-1] if type(checked) is tuple else checked).wait()
-        communicator = self._communicator(group, "0", group.members)
-        sequence = call.group.sequences[None]
-        work = self._work(group, call, communicator, sequence)
-        nodes = len({self._rank.plan.node_of(member) for member in group.members})
-        links, peers = kernels.route(call, communicator, nodes)
-        if not communicator.is_connected(links):
-            self._block(lambda: communicator.connect(links, peers))
-        return work, None, lambda: kernels.collective(call, communicator, sequence)
-
-    def _transfer(
-        self, group: EmulatedGroup, call: OperatorCall
-    ) -> tuple[EmulatedWork, object, Callable[[], None]]:
-        """A lone send or recv builds a communicator of two. A batch uses the group's."""
-        pair = sorted((group.members.index(self._rank.number), call.peer))
-        if self._is_batching or (self._is_eager and self._profile.eager_p2p_shares_communicator):
-            communicator = self._communicator(group, "0", group.members)
-        else:
-            key = "{}:{}".format(*pair)
-            communicator = self._communicator(group, key, [group.members[each] for each in pair])
-        me, peer = communicator.index, communicator.members.index(group.members[call.peer])
-        group.transfers += 1
-        work = self._work(group, call, communicator, group.transfers)
-        links = f"{me}-to-{peer}" if call.name == "send" else f"{peer}-to-{me}"
-        if call.name == "recv":
-            communicator.inbox(peer, TRANSFER_TAG)
-
-        def kernel() -> None:
-            communicator.connect(links, [peer])
-            kernels.transfer(call, communicator, peer)
-
-        if self._is_batching:
-            return work, links, kernel  # The calls of a batch proceed together.
-        if not communicator.is_connected(links):
-            self._block(lambda: communicator.connect(links, [peer]))
-        return work, peer, kernel
-
-    def _work(
-        self,
-        group: EmulatedGroup,
-        call: OperatorCall,
-        communicator: EmulatedCommunicator,
-        sequence: int,
-    ) -> EmulatedWork:
-        """Its clock starts now: after the communicator is built, but before its links connect."""
-        if communicator.is_aborted:
-            index = group.members.index(self._rank.number)
-            raise wording.exception(self._rank.plan, "communicator_aborted", rank=index)
-        return EmulatedWork(
-            self._rank, self._profile, call, communicator, sequence, group.prefix, self._retire
-        )
-
-    def _retire(self, work: EmulatedWork) -> None:
-        if watchdog := self._watchdog:
-            watchdog.retire(work)
-
-    def _communicator(
-        self, group: EmulatedGroup, key: str, members: list[int]
-    ) -> EmulatedCommunicator:
-        if key in group.communicators:
-            return group.communicators[key]
-        index = members.index(self._rank.number)
-        with self._rank.unrecorded():
-            if index == 0:
-                group.store.set(key, unique_id := secrets.token_hex(8))
-            else:
-                unique_id = self._fetch_id(group, key, index)
-        return self._build(group, key, members, unique_id)
-
-    def _fetch_id(self, group: EmulatedGroup, key: str, index: int) -> str:
-        """The one wait of a communicator's making that has a timeout, and it is the store's."""
-        plan = self._rank.plan
-        try:
-            return str(group.store.get(key).decode())
-        except RuntimeError as error:
-            said = str(error).partition("\n")[0]
-        if expired := re.match(r"wait timeout after (\d+)ms, keys: (.*)", said):
-            said = wording.text(plan, "store_timeout", timeout_ms=expired[1], keys=expired[2])
-        elif "got 0 bytes" in said:
-            said = wording.text(plan, "store_closed")
-        raise wording.exception(plan, "id_fetch", rank=index, key=key, error=said)
-
-    def _build(
-        self, group: EmulatedGroup, key: str, members: list[int], unique_id: str
-    ) -> EmulatedCommunicator:
-        communicator = EmulatedCommunicator(self._rank, self._profile, members, unique_id)
-        group.communicators[key] = communicator
-        try:
-            self._block(communicator.build)
-        except Exception:
-            group.communicators.pop(key).close()
-            raise
-        return communicator
-
-    def _block(self, inside_nccl: Callable[[], None]) -> None:
-        """Waits as a call into NCCL does: in C++, where no signal handler of the script's runs."""
-        done: Any = torch.futures.Future()
-
-        def run() -> None:
-            try:
-                inside_nccl()
-            except Exception as error:
-                done.set_result(error)
-            else:
-                done.set_result(None)
-
-        thread = threading.Thread(target=run, name="hangsim-bootstrap", daemon=True)
-        thread.start()
-        self._is_in_nccl = True
-        with self._rank.park():
-            error = done.wait()
-        self._is_in_nccl = False
-        thread.join()
-        plan = self._rank.plan
-        if isinstance(error, Expired):
-            raise wording.exception(plan, "nonblocking_timeout", source=SOURCE)
-        if isinstance(error, Refused):
-            warning = wording.text(plan, "socket_refused", address="localhost<0>")
-            text = wording.text(
-                plan, "remote_error", nccl=self._profile.nccl_version, warning=warning
-            )
-            raise wording.exception(plan, "call_failed", source=SOURCE, error=text)
-        if error is not None:
-            raise error
-
     def _await_watchdog(self, communicators: list[EmulatedCommunicator]) -> None:
         """Destroy waits for queued work, and for a watchdog that is about to end the process."""
         watchdog = self._watchdog
-        with self._rank.park():
+        with self._calls.park():
             while watchdog and (
                 watchdog.is_busy
                 or any(work.communicator in communicators for work in list(watchdog.pending))
             ):
                 time.sleep(0.01)
 
-    def _is_completed(self, original: Original, work: Any) -> Any:
-        ours = self._works.get(work)
-        return original(work) if ours is None else ours.future.done()
-
     def _batch(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         self._is_batching = True
-        self._on_their_way = deque(maxlen=max(8, len(args[0]) if args else 0))
+        self._handles.make_room(len(args[0]) if args else 0)
         try:
             return original(*args, **kwargs)
         finally:
             self._is_batching = False
-
-
-def _is_checked() -> bool:
-    return bool(_dist.get_debug_level() == _dist.DebugLevel.DETAIL)
-
-
-def _argument(call: OperatorCall, name: str, default: Any) -> Any:
-    names = (argument.name for argument in call.operator._schema.arguments)
-    return dict(zip(names, call.args, strict=False)).get(name, default)
 
 
 @contextlib.contextmanager

@@ -24,6 +24,8 @@ class Expired(Exception):
 
 
 class Bootstrap:
+    """NCCL's bootstrap network, as one member of a communicator sees it."""
+
     def __init__(self, folder: Path, index: int, retry_s: float, limit_s: float | None) -> None:
         self.folder = folder
         self._index = index

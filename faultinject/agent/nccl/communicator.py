@@ -10,19 +10,18 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ...protocol import wording
+from ...protocol.plan import Plan
 from ...protocol.profile import Profile
 from ..system import shm
+from ..tracking.damage import Damage
 from .bootstrap import Bootstrap
+from .interconnect import Interconnect
 from .links import Inbox
-
-if TYPE_CHECKING:
-    from ..rank import Rank
 
 #: As good as for ever, and within the milliseconds that an int holds.
 NEVER = timedelta(days=20)
@@ -35,20 +34,31 @@ _dist: Any = dist
 
 
 class EmulatedCommunicator:
-    def __init__(self, rank: Rank, profile: Profile, members: list[int], unique_id: str) -> None:
+    """An `ncclComm_t`. `members` are global ranks, and `index` is this rank's place among them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        profile: Profile,
+        damage: Damage,
+        members: list[int],
+        index: int,
+        unique_id: str,
+    ) -> None:
         self.members = members
-        self.index = members.index(rank.number)
+        self.index = index
         self.size = len(members)
         self.unique_id = unique_id
         self.bootstrap = Bootstrap(
-            rank.plan.path("nccl", unique_id),
+            plan.path("nccl", unique_id),
             self.index,
             profile.bootstrap_retry_s,
             profile.nonblocking_timeout_s,
         )
+        self.interconnect = Interconnect(profile, list(map(plan.node_of, members)), index, damage)
         self.is_aborted = False
         self.carrier: Any = None
-        self._rank = rank
+        self._plan = plan
         self._profile = profile
         self._segments: list[int] = []
         self._connected: set[str] = set() if profile.runtime_connect else {"ring", "tree"}
@@ -102,14 +112,6 @@ class EmulatedCommunicator:
             self._threads.append(thread)
         self._streams[stream].put(kernel)
 
-    def link_to(self, index: int) -> str:
-        """Within a node, only its first member in the ring or tree faces the other nodes."""
-        node_of = self._rank.plan.node_of
-        node = node_of(self.members[index])
-        is_first = index == 0 or node_of(self.members[index - 1]) != node
-        is_remote = node != node_of(self._rank.number) and (is_first or self.size == 2)
-        return self._profile.inter_node if is_remote else self._profile.intra_node
-
     def close(self) -> None:
         """Hangs up on the peers, and waits for every thread to come out of torch."""
         self.is_aborted = True
@@ -130,7 +132,7 @@ class EmulatedCommunicator:
 
     def _allocate(self) -> None:
         """Takes the proxy's pool from /dev/shm, where the job has a quota that it could exceed."""
-        plan, size_bytes = self._rank.plan, self._profile.shm_pool_bytes
+        plan, size_bytes = self._plan, self._profile.shm_pool_bytes
         if not plan.limits_shm:
             return
         name = secrets.token_hex(3)
@@ -142,12 +144,12 @@ class EmulatedCommunicator:
             if plan.private_shm:
                 os.posix_fallocate(self._segments[-1], 0, size_bytes + 4)
                 return
-            if shm.fits(plan, plan.node_of(self._rank.number), size_bytes + 4):
+            if shm.fits(plan, plan.node_of(self.members[self.index]), size_bytes + 4):
                 os.ftruncate(self._segments[-1], size_bytes + 4)
                 return
-        warning = wording.text(plan, "shm_full", segment=name, size=size_bytes)
-        error = wording.text(plan, "system_error", nccl=self._profile.nccl_version, warning=warning)
-        raise wording.exception(plan, "call_failed", source=SOURCE, error=error)
+        warning = plan.wording.text("shm_full", segment=name, size=size_bytes)
+        error = plan.wording.text("system_error", nccl=self._profile.nccl_version, warning=warning)
+        raise plan.wording.exception("call_failed", source=SOURCE, error=error)
 
 
 def _drain(kernels: queue.SimpleQueue[Callable[[], None] | None]) -> None:

@@ -10,7 +10,6 @@ import torch
 import torch.distributed as dist
 
 from ..backend import OperatorCall
-from ..hooks.collectives import outputs
 from . import links
 from .communicator import COLLECTIVE_TAG, TRANSFER_TAG, EmulatedCommunicator
 
@@ -55,6 +54,8 @@ def collective(call: OperatorCall, communicator: EmulatedCommunicator, sequence:
 
 
 class _Collective:
+    """The kernel of one collective, on one member."""
+
     def __init__(self, call: OperatorCall, communicator: EmulatedCommunicator, mark: int) -> None:
         self._call = call
         self._communicator = communicator
@@ -94,7 +95,7 @@ class _Collective:
         own = self._call.args[1][0]
         if self._me != self._root:
             self._send(self._root, own)
-        for peer, piece in enumerate(outputs(self._call) if self._me == self._root else ()):
+        for peer, piece in enumerate(self._call.outputs() if self._me == self._root else ()):
             if peer == self._me:
                 piece.data.copy_(own.reshape(piece.shape))
             else:

@@ -28,6 +28,8 @@ def send(carrier: Any, peer: int, tag: int, tensor: Any, size_bytes: int, mark: 
 
 
 class Inbox:
+    """The receiving end of a link: NCCL's buffer, and the proxy thread that fills it."""
+
     def __init__(self, carrier: Any, peer: int, tag: int) -> None:
         self._carrier, self._peer, self._tag = carrier, peer, tag
         self._changed = threading.Condition()

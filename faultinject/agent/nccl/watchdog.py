@@ -11,14 +11,13 @@ import signal
 import struct
 import threading
 import time
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from ...protocol import wording
-from ...protocol.profile import Profile
+from ...protocol.profile import WatchdogProfile
+from ...protocol.wording import Wording
+from ..tracking.calls import CallTracker
+from ..tracking.damage import DeviceState
 from .work import EmulatedWork
-
-if TYPE_CHECKING:
-    from ..rank import Rank
 
 _POLL_S = 0.02
 _DUMP_KEY = "exception_dump"
@@ -27,14 +26,25 @@ _BACKSTOP_SLACK_S = 2.0
 
 
 class EmulatedWatchdog:
-    def __init__(self, rank: Rank, profile: Profile, store: Any) -> None:
-        self._rank = rank
-        self._profile = profile
+    """The watchdog and the heartbeat monitor, one pair for all the groups of a rank."""
+
+    def __init__(
+        self,
+        rules: WatchdogProfile,
+        wording: Wording,
+        store: Any,
+        rank: int,
+        device: DeviceState,
+        calls: CallTracker,
+    ) -> None:
+        self._rules = rules
+        self._wording = wording
         self._store = store
+        self._rank = rank
+        self._device = device
+        self._unrecorded = calls.unrecorded
         self.pending: list[EmulatedWork] = []
-        #: Whether destroy would wait for the thread in vain: it is stuck, or ending the process.
-        self.is_busy = False
-        self.is_stalled = False
+        self._is_ending = False
         self._overdue: list[EmulatedWork] = []
         self._beats = 0
         self._latest = -1
@@ -43,14 +53,18 @@ class EmulatedWatchdog:
         self._failed_groups: set[int] = set()
         self._stop = threading.Event()
         self._backstop = _Timer()
-        self._is_on = not profile.blocking_wait
-        threads = [self._watch, self._monitor] if profile.heartbeat_s else [self._watch]
+        threads = [self._watch, self._monitor] if rules.heartbeat_s else [self._watch]
         self._threads = [
             threading.Thread(target=thread, name="hangsim-watchdog", daemon=True)
-            for thread in (threads if self._is_on else ())
+            for thread in (threads if rules.runs else ())
         ]
         for thread in self._threads:
             thread.start()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether destroy would wait for the thread in vain: it is stuck, or ending the process."""
+        return self._is_ending or self._device.watchdog_is_stalled
 
     def follow(self, work: EmulatedWork) -> None:
         self.pending.append(work)
@@ -61,20 +75,17 @@ class EmulatedWatchdog:
 
     def retire(self, work: EmulatedWork) -> None:
         """A work that ends after its deadline, between two looks, has still timed out."""
-        if self._is_on and time.monotonic() >= work.deadline and not self._failed_groups:
+        if self._rules.runs and time.monotonic() >= work.deadline and not self._failed_groups:
             self._overdue.append(work)
-            self.is_busy |= self._profile.error_handling != 0
+            self._is_ending |= self._rules.ends != "nothing"
         with contextlib.suppress(ValueError):
             self.pending.remove(work)
 
-    def stall(self) -> None:
-        self.is_stalled = self.is_busy = True
-
     def is_idle(self) -> bool:
-        if not self._is_on:
-            return not (self.pending and self._profile.blocking_wait_raises)
-        if self.is_stalled:
-            return not self._profile.heartbeat_s
+        if not self._rules.runs:
+            return not (self.pending and self._rules.raises_in_wait)
+        if self._device.watchdog_is_stalled:
+            return not self._rules.heartbeat_s
         return not (self._is_dumping or self.is_busy or self._watched())
 
     def stop(self) -> None:
@@ -90,7 +101,7 @@ class EmulatedWatchdog:
 
     def _watch(self) -> None:
         while not self._stop.wait(_POLL_S):
-            if self.is_stalled:
+            if self._device.watchdog_is_stalled:
                 self._backstop.set(0)
                 continue
             self._beats += 1
@@ -98,37 +109,38 @@ class EmulatedWatchdog:
             for work in self._watched():
                 if work.has_device_fault:
                     # Asking a faulted device about the work throws, which skips the pause.
-                    cause = self._text("cuda_error", error=wording.CUDA_ERRORS["illegal_access"])
+                    illegal_access = self._wording.cuda_errors["illegal_access"]
+                    cause = self._text("cuda_error", error=illegal_access)
                     self._terminate(work, cause)
                 if failure := work.failure():
                     self._catch(work, *failure)
                     break
 
     def _catch(self, work: EmulatedWork, line: str, cause: str) -> None:
-        mode = self._profile.error_handling
+        ends = self._rules.ends
         self._failed_groups.add(work.group.number)
-        if mode == 0 and self._profile.silent_when_unhandled:
+        if not self._rules.logs:
             return
-        self.is_busy = mode != 0
+        self._is_ending = ends != "nothing"
         self._log(689, line)
         self._log(2303, self._text("work_status", prefix=work.prefix, **work.status()))
-        if self._profile.dump_on_timeout and self._profile.heartbeat_s:
+        if self._rules.signals_dump:
             threading.Thread(target=self._signal_dump, daemon=True).start()
-        if mode == 0:
+        if ends == "nothing":
             return
         # In steps, so that the monitor sees a watchdog that lives.
-        until = time.monotonic() + self._profile.pause_s
+        until = time.monotonic() + self._rules.pause_s
         while time.monotonic() < until:
             self._beats += 1
             time.sleep(_POLL_S)
         self._log(750, f"[Rank {work.index}] {self._text('operations_failed')}")
-        if mode != 2:
+        if ends == "process":
             self._log(764, f"[Rank {work.index}] {self._text('process_down')}")
             self._terminate(work, cause)
         work.communicator.close()
         for each in [each for each in self.pending if each.communicator is work.communicator]:
             each.finish()
-        self.is_busy = False
+        self._is_ending = False
 
     def _terminate(self, work: EmulatedWork, cause: str) -> NoReturn:
         text = self._text("watchdog_exit", prefix=work.prefix, error=cause)
@@ -136,17 +148,17 @@ class EmulatedWatchdog:
         _abort(self._text("terminate", error=text))
 
     def _signal_dump(self) -> None:
-        with contextlib.suppress(RuntimeError), self._rank.unrecorded():
-            self._store.set(_DUMP_KEY, str(self._rank.number))
+        with contextlib.suppress(RuntimeError), self._unrecorded():
+            self._store.set(_DUMP_KEY, str(self._rank))
 
     def _monitor(self) -> None:
         """Looks once a period, so it notices a stuck watchdog after one to two of them."""
-        period_s = self._profile.heartbeat_s or 0
-        listens = self._profile.dump_on_timeout
+        period_s = self._rules.heartbeat_s or 0
+        listens = self._rules.signals_dump
         looked, beats = time.monotonic(), -1
         while not self._stop.wait(min(1.0, max(period_s / 20, _POLL_S))):
             if time.monotonic() >= looked + period_s:
-                if beats == self._beats and self.is_stalled:
+                if beats == self._beats and self._device.watchdog_is_stalled:
                     line = self._text(
                         "watchdog_stuck", prefix=self._prefix, seconds=round(period_s)
                     )
@@ -165,7 +177,7 @@ class EmulatedWatchdog:
     def _dump_sender(self) -> str | None:
         if self._failed_groups:
             return "this local rank"
-        with self._rank.unrecorded():
+        with self._unrecorded():
             is_set = self._store.check([_DUMP_KEY])
             return f" rank {self._store.get(_DUMP_KEY).decode()}" if is_set else None
 
@@ -173,26 +185,27 @@ class EmulatedWatchdog:
         """The monitor gives the dump one more period, and then ends the process."""
         self._is_dumping = True
         self._log(1914, line)
-        if not self._stop.wait(self._profile.heartbeat_s):
+        if not self._stop.wait(self._rules.heartbeat_s):
             self._log(1967, self._text("monitor_abort", prefix=self._prefix, reason=reason))
             _abort("")
 
     def _arm_backstop(self) -> None:
         """These threads need the GIL, and the real ones do not. The kernel's timer needs none."""
         deadlines = [work.deadline for work in self._watched()]
-        if deadlines and self._is_on and self._profile.error_handling in (1, 3):
+        if deadlines and self._rules.runs and self._rules.ends == "process":
             left_s = max(0.0, min(deadlines) - time.monotonic())
-            self._backstop.set(left_s + self._profile.pause_s + _BACKSTOP_SLACK_S)
+            self._backstop.set(left_s + self._rules.pause_s + _BACKSTOP_SLACK_S)
         elif not self.is_busy:
             self._backstop.set(0)
 
     def _text(self, name: str, **fields: object) -> str:
-        return wording.text(self._rank.plan, name, **fields)
+        return self._wording.text(name, **fields)
 
     def _log(self, line: int, text: str) -> None:
+        """`line` is that of torch's source, which its own log would name."""
         if text:
             stamp = f"{datetime.datetime.now():E%m%d %H:%M:%S.%f}000"
-            start = f"[rank{self._rank.number}]:[{stamp} ProcessGroupNCCL.cpp:{line}]"
+            start = f"[rank{self._rank}]:[{stamp} ProcessGroupNCCL.cpp:{line}]"
             os.write(2, f"{start} {text}\n".encode())
 
 

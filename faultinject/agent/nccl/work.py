@@ -7,22 +7,18 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from ...protocol import wording
-from ...protocol.profile import Profile
-from ...protocol.record import State
+from ...protocol.record import CallRing, State
+from ...protocol.wording import Wording
 from ..backend import OperatorCall
-from ..hooks.collectives import outputs
-from ..tracking.calls import TrackedGroup
+from ..tracking.groups import TrackedGroup
 from .bootstrap import Expired, Refused
 from .communicator import EmulatedCommunicator
+from .interconnect import Breakage
 from .links import Mismatch
-
-if TYPE_CHECKING:
-    from ..rank import Rank
 
 _BROKEN_LINK = re.compile(
     r"Connection (closed|reset)|Read error|Broken pipe|pair closure|Socket closed"
@@ -33,19 +29,23 @@ _ADDRESS = "localhost<0>"
 
 @dataclass(eq=False)
 class EmulatedWork:
-    rank: Rank
-    profile: Profile
+    """A WorkNCCL: a call on a stream, its deadline, and what the watchdog would say of it."""
+
     call: OperatorCall
     communicator: EmulatedCommunicator
     sequence: int
+    #: This rank's place in the group.
+    index: int
     #: How the log names the group and this rank in it.
     prefix: str
+    wording: Wording
+    nccl_version: str
+    ring: CallRing
     on_finish: Callable[[EmulatedWork], None]
     started: float = field(default_factory=time.monotonic)
     future: Any = field(default_factory=torch.futures.Future)
     has_device_fault: bool = False
-    #: When NCCL will report a broken link, and with which of its warnings.
-    _breakage: tuple[float, str] | None = None
+    _breakage: Breakage | None = None
     _once: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
@@ -55,10 +55,6 @@ class EmulatedWork:
     @property
     def group(self) -> TrackedGroup:
         return self.call.group
-
-    @property
-    def index(self) -> int:
-        return self.group.members.index(self.rank.number)
 
     def run(self, kernel: Callable[[], None]) -> None:
         """On the stream. What would leave a real kernel spinning leaves the stream blocked."""
@@ -80,31 +76,27 @@ class EmulatedWork:
     def finish(self, error: Exception | None = None) -> None:
         if not self._once.acquire(blocking=False):
             return
-        self.rank.calls.ring.mark(self.call.number, State.FAILED if error else State.DONE)
+        self.ring.mark(self.call.number, State.FAILED if error else State.DONE)
         self.on_finish(self)
         if error is None:
-            self.future.set_result(outputs(self.call))
+            self.future.set_result(self.call.outputs())
         else:
             self.future.set_exception(error)
 
     def failure(self) -> tuple[str, str] | None:
         """What the watchdog logs about the work, and the error that it ends the process with."""
-        plan, now = self.rank.plan, time.monotonic()
-        breakage = self._breakage or self._lost_transmission()
+        now = time.monotonic()
+        breakage = self._breakage or self.communicator.interconnect.lost_transmission(self.started)
         if breakage and now >= breakage[0]:
-            warning = wording.text(plan, breakage[1], address=_ADDRESS)
-            error = wording.text(
-                plan, "remote_error", nccl=self.profile.nccl_version, warning=warning
-            )
-            line = wording.text(plan, "async_error", rank=self.index, work=self, error=error)
+            warning = self.wording.text(breakage[1], address=_ADDRESS)
+            error = self.wording.text("remote_error", nccl=self.nccl_version, warning=warning)
+            line = self.wording.text("async_error", rank=self.index, work=self, error=error)
             return line, f"NCCL error: {error}"
         return (self.timeout_text(),) * 2 if now >= self.deadline else None
 
     def timeout_text(self) -> str:
         ran_ms = round((time.monotonic() - self.started) * 1000)
-        return wording.text(
-            self.rank.plan, "watchdog_timeout", rank=self.index, work=self, ran_ms=ran_ms
-        )
+        return self.wording.text("watchdog_timeout", rank=self.index, work=self, ran_ms=ran_ms)
 
     def status(self) -> dict[str, int]:
         enqueued = max(self.sequence, self.group.sequences.get(None, 0))
@@ -112,15 +104,14 @@ class EmulatedWork:
 
     def __str__(self) -> str:
         call, members = self.call, len(self.group.members)
-        filled = outputs(call)
+        filled = call.outputs()
         numel = call.size_bytes // (filled[0].element_size() if filled else 4) or 1
         numel_out = {
             "all_gather": numel * members,
             "gather": numel * members,
             "reduce_scatter": numel // members,
         }
-        return wording.text(
-            self.rank.plan,
+        return self.wording.text(
             "work",
             seq=self.sequence,
             op=_OP_TYPES.get(call.name, call.name.replace("_", "").upper()),
@@ -129,25 +120,10 @@ class EmulatedWork:
             timeout_ms=round(self.timeout_s * 1000),
         )
 
-    def _notice_breakage(self) -> tuple[float, str] | None:
-        """A socket reports a dead peer at once, InfiniBand after its retries, and NVLink never."""
+    def _notice_breakage(self) -> Breakage | None:
         communicator = self.communicator
         others = set(range(communicator.size)) - {communicator.index}
         # A dying process closes its sockets a moment before its lock is dropped.
         time.sleep(0.05)
         gone = [index for index in others if communicator.bootstrap.is_gone(index)]
-        links = {communicator.link_to(index) for index in gone or others}
-        if "socket" in links:
-            return time.monotonic(), "socket_closed"
-        if "infiniband" in links and self.profile.ib_retry_s and self.call.name != "recv":
-            return time.monotonic() + self.profile.ib_retry_s, "ib_completion"
-        return None
-
-    def _lost_transmission(self) -> tuple[float, str] | None:
-        """InfiniBand gives up on a peer that it cannot reach. A socket goes on trying."""
-        since, until = self.rank.cut_off
-        nodes = {self.rank.plan.node_of(member) for member in self.communicator.members}
-        if self.profile.inter_node != "infiniband" or len(nodes) < 2 or not self.profile.ib_retry_s:
-            return None
-        due = max(since, self.started) + self.profile.ib_retry_s
-        return (due, "ib_completion") if due < until else None
+        return communicator.interconnect.breakage(gone or others, self.call.name == "recv")

@@ -34,6 +34,8 @@ def after_import(name: str, hook: Callable[[Any], None]) -> None:
 
 
 class _Finder:
+    """An entry of `sys.meta_path` that gives each awaited module a `_Loader`."""
+
     def __init__(self) -> None:
         self.hooks: dict[str, list[Callable[[Any], None]]] = {}
         self._searching: set[str] = set()
@@ -53,6 +55,8 @@ class _Finder:
 
 
 class _Loader:
+    """Runs a module with its own loader, and then the hooks that waited for it."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

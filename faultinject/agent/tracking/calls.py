@@ -4,43 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 from ...protocol.record import AWAITED, DONE, NO_GROUP, NO_PEER, PENDING, CallRing, State
+from .errors import ErrorReporter
 from .frames import Trail
+from .groups import TrackedGroup
 
 # A script may drop the work of an isend without waiting, and then it never reads as finished.
 _MOST_PENDING = 4096
 _MOST_ORIGINS = 256
 
 
-@dataclass
-class TrackedGroup:
-    """A set of ranks whose calls are matched by their order."""
-
-    number: int
-    members: list[int]
-    backend: str = ""
-    timeout_s: float = 0
-    sequences: dict[Any, int] = field(default_factory=dict)
-
-    def advance(self, lane: Any = None) -> int:
-        """The next sequence number: of the collectives, or of one direction of one pair."""
-        self.sequences[lane] = sequence = self.sequences.get(lane, 0) + 1
-        return sequence
-
-
 class CallTracker:
-    def __init__(self, ring: CallRing, report: Callable[[BaseException, int], None]) -> None:
+    """Knows which calls a rank has under way, and which of torch's Work objects is whose."""
+
+    def __init__(self, ring: CallRing, errors: ErrorReporter) -> None:
         self.ring = ring
-        #: The scenario step being played, and its group: they name what is done in it.
+        #: The scenario step being played. It names what is done in it.
         self.label = ""
-        self.group_name: str | None = None
         #: How many bytes of the scenario's each byte of the step's tensors stands for.
         self.magnification = 1.0
-        self._report = report
+        #: Above 0 while the rank is within `park`.
+        self.parked = 0
+        self._errors = errors
+        self._unrecorded: set[int] = set()
         self._collectives: dict[Any, int] = {}
         self._transfers: dict[Any, int] = {}
         self._origins: dict[int, tuple[int, Trail]] = {}
@@ -59,6 +48,30 @@ class CallTracker:
             raise
         self.ring.mark(call, DONE)
 
+    @contextlib.contextmanager
+    def park(self) -> Iterator[None]:
+        """Within it, the rank's own code goes on only if another process acts."""
+        self.parked += 1
+        try:
+            yield
+        finally:
+            self.parked -= 1
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Within it, this thread's calls to the store are not the script's own."""
+        is_outermost = self.is_recording
+        self._unrecorded.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            if is_outermost:
+                self._unrecorded.discard(threading.get_ident())
+
+    @property
+    def is_recording(self) -> bool:
+        return threading.get_ident() not in self._unrecorded
+
     def tick(self, name: str) -> None:
         """Records that the rank passed a point in its own code."""
         self.ring.mark(self.ring.begin(name, "", NO_GROUP, 0, NO_PEER, 0), DONE)
@@ -67,12 +80,12 @@ class CallTracker:
         """For a call whose error may be found later, when the rank may be anywhere."""
         self._origins[call % _MOST_ORIGINS] = (call, trail)
 
-    def origin(self, call: int) -> Trail:
+    def _origin(self, call: int) -> Trail:
         number, trail = self._origins.get(call % _MOST_ORIGINS, (0, []))
         return trail if number == call else []
 
     def fail(self, call: int, error: BaseException) -> None:
-        self._report(error, call)
+        self._errors.report(error, call=call, origin=self._origin(call))
         self.ring.mark(call, State.FAILED)
 
     def follow(self, call: int, work: Any, is_transfer: bool) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import sys
+import threading
 import traceback
 from types import CodeType, FrameType
 
@@ -24,6 +26,10 @@ def trail(frame: FrameType | None) -> Trail:
 
 def describe(taken: Trail) -> Stack:
     return [_row(code, _line(code, offset)) for code, offset in taken[:_DEEPEST]]
+
+
+def of_main_thread() -> Stack:
+    return describe(trail(sys._current_frames().get(threading.main_thread().ident or 0)))
 
 
 def of_error(error: BaseException) -> Stack:

@@ -1,0 +1,104 @@
+"""How an effect is declared, what it is given, and how it is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ...protocol.plan import BackendName, Plan, Strike
+from ...protocol.record import JournalWriter
+from ..tracking import frames
+from ..tracking.calls import CallTracker
+from ..tracking.damage import Damage, DeviceState
+from ..tracking.errors import ErrorReporter
+from ..tracking.groups import GroupTable
+from ..tracking.identity import Identity
+
+#: Takes the `StruckRank`, the `Strike`, and by name each of the fault's own fields.
+Act = Callable[..., None]
+
+
+class Impossible(Exception):
+    """This job turns out to be unable to have the fault. The text says why."""
+
+
+@dataclass(frozen=True)
+class StruckRank:
+    """What a fault can touch of a rank: its state and its record, but no backend and no hook."""
+
+    plan: Plan
+    identity: Identity
+    journal: JournalWriter
+    errors: ErrorReporter
+    calls: CallTracker
+    groups: GroupTable
+    damage: Damage
+    device: DeviceState
+
+    def step(self, strike: Strike) -> str:
+        """What the rank was about to do."""
+        return self.calls.label or strike.at or ""
+
+
+@dataclass(frozen=True)
+class FaultEffect:
+    """A fault's real counterpart, and all that the rest of `faultinject` has to know of it."""
+
+    act: Act
+    #: It happens to the code that the rank is running, so a timer must interrupt that thread.
+    on_main_thread: bool
+    #: The only backends that can have it, and what to tell whoever asks for another.
+    backends: tuple[BackendName, ...] | None
+    refusal: str
+    #: One that `needs` it holds up packets. One that `prefers` it can do without, in-process.
+    private_network: Literal["needs", "prefers"] | None
+    #: Its `size` is a quota on /dev/shm.
+    limits_shm: bool
+    #: Ranks that seem idle under it may still be getting on, so the job is never called deadlocked.
+    slows_transfers: bool
+    #: A timer that only this fault makes expire, which a time scale must then keep apart too.
+    trips: Literal["heartbeat", "ib_retry"] | None
+
+
+#: By the fault's name in the scenario language.
+EFFECTS: dict[str, FaultEffect] = {}
+
+
+def effect(
+    kind: str,
+    *,
+    on_main_thread: bool = False,
+    backends: tuple[BackendName, ...] | None = None,
+    refusal: str = "",
+    private_network: Literal["needs", "prefers"] | None = None,
+    limits_shm: bool = False,
+    slows_transfers: bool = False,
+    trips: Literal["heartbeat", "ib_retry"] | None = None,
+) -> Callable[[Act], Act]:
+    """Makes a function the effect of a fault. The options are the fields of `FaultEffect`."""
+
+    def declare(act: Act) -> Act:
+        EFFECTS[kind] = FaultEffect(
+            act=act,
+            on_main_thread=on_main_thread,
+            backends=backends,
+            refusal=refusal,
+            private_network=private_network,
+            limits_shm=limits_shm,
+            slows_transfers=slows_transfers,
+            trips=trips,
+        )
+        return act
+
+    return declare
+
+
+def apply(rank: StruckRank, strike: Strike) -> None:
+    rank.calls.sweep()
+    stack = frames.of_main_thread()
+    rank.journal.write("fault", index=strike.index, label=rank.step(strike), stack=stack)
+    try:
+        EFFECTS[strike.kind].act(rank, strike, **strike.parameters)
+    except Impossible as reason:
+        rank.journal.write("impossible", index=strike.index, reason=str(reason))
