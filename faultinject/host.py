@@ -34,6 +34,8 @@ NO_NAMESPACES_VARIABLE = "HANGSIM_NO_NAMESPACES"
 
 @dataclass(frozen=True)
 class Ability:
+    """Something that a host may be able to do. It is true if this one is."""
+
     #: Why it is missing, or None if the host has it.
     obstacle: str | None
 

@@ -49,7 +49,7 @@ class OperatorCall:
         return work, (None, work.boxed(), (self.args[0], work.boxed()))[returned]
 
 
-class Backend(Protocol):
+class CollectiveBackend(Protocol):
     """What carries a rank's groups and collectives, in place of or in front of c10d's own."""
 
     def init(self, init_process_group: Original, arguments: Arguments) -> None: ...

@@ -14,7 +14,7 @@ from ..protocol import link
 from ..protocol.plan import Plan
 from ..protocol.record import CallRing, JournalWriter
 from . import effects
-from .backend import Backend, StockBackend
+from .backend import CollectiveBackend, StockBackend
 from .lifeline import Lifeline, StackSampler
 from .schedule import Schedule
 from .tracking.calls import CallTracker
@@ -44,7 +44,7 @@ class Rank:
         self.calls = CallTracker(ring, self.errors)
         self.groups = GroupTable(journal, self.identity)
         self.damage, self.device = Damage(), DeviceState()
-        self.backend: Backend = StockBackend(
+        self.backend: CollectiveBackend = StockBackend(
             plan.gpus, self.identity, journal, self.calls, self.groups, self.device
         )
         self.schedule = self._schedule()

@@ -17,6 +17,8 @@ _LONGEST_TRANSFER_S = 0.5
 
 @dataclass(frozen=True)
 class RunClock:
+    """A Run's time: from when the ranks were ready, in the scenario's own seconds."""
+
     origin: float
     #: Real seconds for each of the Run's.
     scale: float

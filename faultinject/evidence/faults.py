@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass
-class FaultHistory:
+class StrikeHistory:
     """What hangsim did to a process. Its spans of time may end at infinity."""
 
     #: When each struck, its index, and the step that it struck at.

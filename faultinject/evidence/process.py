@@ -9,7 +9,7 @@ from hangsim.diagnosis import Fate
 
 from .calls import CallHistory, RecordedCall
 from .failures import ErrorHistory, RecordedError
-from .faults import FaultHistory
+from .faults import StrikeHistory
 from .lifetime import Lifetime
 from .stacks import CodeFolders, Frame, frames
 
@@ -56,7 +56,7 @@ class Process:
     life: Lifetime = field(default_factory=Lifetime)
     history: CallHistory = field(default_factory=CallHistory)
     failures: ErrorHistory = field(default_factory=ErrorHistory)
-    faults: FaultHistory = field(default_factory=FaultHistory)
+    faults: StrikeHistory = field(default_factory=StrikeHistory)
     #: Of the main thread, with when each was taken.
     stacks: list[tuple[float, list[Frame]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -31,6 +31,8 @@ class Spawned:
 
 @dataclass
 class Evidence:
+    """All that the ranks, launchers and keepers of one job have recorded so far."""
+
     folder: Path
     #: By host and pid.
     processes: dict[tuple[str, int], Process] = field(default_factory=dict)

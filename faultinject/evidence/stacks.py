@@ -14,6 +14,8 @@ _NEVER_THE_USERS = re.compile(r"^<frozen|/torch/")
 
 
 class Frame(NamedTuple):
+    """One line of a Python stack."""
+
     file: str
     line: int
     function: str

@@ -51,6 +51,8 @@ def keep(control: socket.socket) -> None:
 
 
 class Keeper:
+    """Does for one job what a node's scheduler daemon does: starts, signals and reaps it."""
+
     def __init__(self, control: socket.socket, plan: Plan, stdout: int, stderr: int) -> None:
         self._control = control
         self._plan = plan

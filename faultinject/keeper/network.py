@@ -52,7 +52,7 @@ class _Cut:
 
 
 class PrivateNetwork:
-    """Only to be made inside private network and hostname namespaces."""
+    """The job's network. Only to be made inside private network and hostname namespaces."""
 
     def __init__(self) -> None:
         linux.raise_loopback()

@@ -17,6 +17,8 @@ _NOT_FOUND = 127
 
 @dataclass(frozen=True)
 class Spawn:
+    """A process for the keeper to start: a command, a launcher or a rank."""
+
     #: A command; with `warm`, the arguments of the agent's `entries.main`.
     arguments: list[str]
     env: dict[str, str]

@@ -8,7 +8,7 @@ from . import linux
 
 
 class PrivateShm:
-    """Only to be made inside a private mount namespace."""
+    """Each node's /dev/shm. Only to be made inside a private mount namespace."""
 
     def __init__(self, scratch: Path, sizes: list[int | None]) -> None:
         self._folders = [scratch / f"shm{node}" for node in range(len(sizes))]

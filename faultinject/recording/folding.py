@@ -10,12 +10,12 @@ import numpy as np
 from hangsim.scenarios import RankSet
 
 _LONGEST_BODY = 3000
-#: Below this, sizes count as alike: pickled objects and counters vary a little from pass to pass.
+#: Below this, sizes count as alike: pickled objects and counters vary a little between iterations.
 _SMALL_BYTES = 4096
 
 
 class StepShape(NamedTuple):
-    """What two steps must share to be passes of one."""
+    """What two steps must share to be iterations of one."""
 
     op: str
     group: str | None = None
@@ -43,17 +43,19 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Loop:
+class FoldedLoop:
+    """A loop of the script's, such as its training loop, with one typical iteration."""
+
     times: int
-    body: tuple["Item | Loop", ...]
+    body: tuple["Item | FoldedLoop", ...]
 
     @property
     def kind(self) -> Hashable:
         return self.times, tuple(each.kind for each in self.body)
 
 
-def fold(items: Sequence[Item]) -> list[Item | Loop]:
-    steps: list[Item | Loop] = list(items)
+def fold(items: Sequence[Item]) -> list[Item | FoldedLoop]:
+    steps: list[Item | FoldedLoop] = list(items)
     before = len(steps) + 1
     while len(steps) < before:
         before = len(steps)
@@ -66,7 +68,7 @@ def fold(items: Sequence[Item]) -> list[Item | Loop]:
     return steps
 
 
-def _codes(steps: Sequence[Item | Loop]) -> "np.ndarray[tuple[int, ...], np.dtype[np.int64]]":
+def _codes(steps: Sequence[Item | FoldedLoop]) -> "np.ndarray[tuple[int, ...], np.dtype[np.int64]]":
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(step.kind, len(numbers)) for step in steps], np.int64)
 
@@ -74,14 +76,14 @@ def _codes(steps: Sequence[Item | Loop]) -> "np.ndarray[tuple[int, ...], np.dtyp
 def _repeats(
     codes: "np.ndarray[tuple[int, ...], np.dtype[np.int64]]", period: int
 ) -> list[tuple[int, int]]:
-    """Where each run of the period starts, and how many passes it has."""
+    """Where each run of the period starts, and how many iterations it has."""
     same = np.concatenate([[False], codes[period:] == codes[:-period], [False]])
     edges = np.flatnonzero(same[1:] != same[:-1]).reshape(-1, 2)
     found, free = [], 0
     for start, stop in edges[edges[:, 1] - edges[:, 0] >= period].tolist():
         end = stop + period
         times = (end - max(start, free)) // period
-        # Two passes of a short body are more often chance than a loop.
+        # Two iterations of a short body are more often chance than a loop.
         if times > 2 or (times == 2 and period > 3):
             found.append((max(start, free), times))
             free = max(start, free) + times * period
@@ -89,23 +91,23 @@ def _repeats(
 
 
 def _folded(
-    steps: list[Item | Loop], period: int, repeats: list[tuple[int, int]]
-) -> list[Item | Loop]:
-    folded: list[Item | Loop] = []
+    steps: list[Item | FoldedLoop], period: int, repeats: list[tuple[int, int]]
+) -> list[Item | FoldedLoop]:
+    folded: list[Item | FoldedLoop] = []
     done = 0
     for start, times in repeats:
-        passes = steps[start : start + times * period]
-        body = tuple(_typical(passes[at::period]) for at in range(period))
-        folded += [*steps[done:start], Loop(times, body)]
+        iterations = steps[start : start + times * period]
+        body = tuple(_typical(iterations[at::period]) for at in range(period))
+        folded += [*steps[done:start], FoldedLoop(times, body)]
         done = start + times * period
     return folded + steps[done:]
 
 
-def _typical(passes: Sequence[Item | Loop]) -> Item | Loop:
-    if loops := [each for each in passes if isinstance(each, Loop)]:
+def _typical(iterations: Sequence[Item | FoldedLoop]) -> Item | FoldedLoop:
+    if loops := [each for each in iterations if isinstance(each, FoldedLoop)]:
         columns = zip(*(loop.body for loop in loops), strict=True)
-        return Loop(loops[0].times, tuple(map(_typical, columns)))
-    items = [each for each in passes if isinstance(each, Item)]
+        return FoldedLoop(loops[0].times, tuple(map(_typical, columns)))
+    items = [each for each in iterations if isinstance(each, Item)]
     functions = [item.function for item in items if item.function]
     return Item(
         items[0].shape,

@@ -12,6 +12,8 @@ from ..evidence.reading import Attempt
 
 @dataclass(frozen=True)
 class Named:
+    """What a scenario's `groups` will call a process group, or a family of them."""
+
     name: str
     spec: Family | RankSet
     first_members: list[int]

@@ -38,6 +38,8 @@ class _Deed(NamedTuple):
 
 @dataclass
 class _Merged:
+    """One step of the program, and what each rank that took it did."""
+
     shape: StepShape
     deeds: dict[int, _Deed]
 
@@ -63,6 +65,8 @@ def merge(attempt: Attempt, groups: dict[str, Named]) -> list[Item]:
 
 
 class _Reader:
+    """Turns one rank's calls into steps of the scenario language."""
+
     def __init__(
         self, process: Process, ledger: Ledger, groups: dict[str, Named], keys: set[str]
     ) -> None:

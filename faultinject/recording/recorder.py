@@ -22,6 +22,8 @@ from .writing import write
 
 @dataclass(frozen=True)
 class Recording:
+    """A job's Run, and the scenario that repeats it."""
+
     run: ObservedRun
     #: The scenario's YAML. None if the job was not fit to be recorded.
     text: str | None

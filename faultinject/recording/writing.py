@@ -7,13 +7,13 @@ from hangsim.scenarios import Family, RankSet, format_duration, format_size
 from hangsim.scenarios.files.writer import to_yaml
 from hangsim.scenarios.steps import OPS
 
-from .folding import Item, Loop
+from .folding import FoldedLoop, Item
 
 #: Work that is shorter than this is left out, by the name that it would get: in a loop, or not.
 _LEAST_WORK_S = {"step": 0.002, "work": 0.02}
 
 
-def write(header: Mapping[str, object], program: Sequence[Item | Loop]) -> str:
+def write(header: Mapping[str, object], program: Sequence[Item | FoldedLoop]) -> str:
     document = {key: value for key, value in header.items() if value}
     if isinstance(groups := header["groups"], Mapping):
         document["groups"] = {name: _group(spec) for name, spec in groups.items()}
@@ -21,10 +21,10 @@ def write(header: Mapping[str, object], program: Sequence[Item | Loop]) -> str:
 
 
 def _steps(
-    steps: Sequence[Item | Loop], names: Counter[str], stem: str
+    steps: Sequence[Item | FoldedLoop], names: Counter[str], stem: str
 ) -> Iterator[dict[str, object]]:
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, FoldedLoop):
             body = list(_steps(step.body, names, "step"))
             yield {"op": "loop", "times": step.times, "body": body}
             continue

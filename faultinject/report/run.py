@@ -87,6 +87,8 @@ def build_run(experiment: Experiment, evidence: Evidence, launched: float) -> Ob
 
 
 class _Report:
+    """Works out each field of one job's Run."""
+
     def __init__(self, experiment: Experiment, evidence: Evidence, launched: float) -> None:
         self._experiment = experiment
         self._scripted = experiment.script is not None

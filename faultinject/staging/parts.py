@@ -22,7 +22,7 @@ from hangsim.scenarios.steps import (
     repeats_after_restart,
 )
 
-from .shrinking import Shrunk, draws, meets_late
+from .shrinking import Shrunk, meets_late, random_durations
 
 
 def cue(index: int) -> str:
@@ -31,6 +31,8 @@ def cue(index: int) -> str:
 
 
 class Parts:
+    """A scenario's program as each real rank is to run it, with every value resolved."""
+
     def __init__(self, shrunk: Shrunk) -> None:
         self._shrunk = shrunk
         self._scenario = scenario = shrunk.scenario
@@ -38,7 +40,9 @@ class Parts:
         self._real = {rank: real for real, rank in enumerate(shrunk.kept)}
         self._steps = dict(walk(scenario.program))
         self._numbers = {path: number for number, path in enumerate(self._steps)}
-        self._draws = dict(draws(scenario, shrunk.kept)) if is_drawn(scenario.program) else {}
+        self._durations = (
+            dict(random_durations(scenario, shrunk.kept)) if is_drawn(scenario.program) else {}
+        )
 
     def files(self) -> dict[str, bytes]:
         eager = self._scenario.stack.eager_init
@@ -90,8 +94,10 @@ class Parts:
             case Loop():
                 return {"times": step.times, "body": self._body(step.body, (*path, "body"), rank)}
             case Work() | Checkpoint():
-                passes = self._draws.get(self._numbers[path])
-                takes = [each[self._real[rank]] for each in passes] if passes else [step.takes]
+                iterations = self._durations.get(self._numbers[path])
+                takes = (
+                    [each[self._real[rank]] for each in iterations] if iterations else [step.takes]
+                )
                 outer = [self._steps[path[:depth]] for depth in range(2, len(path), 2)]
                 return {
                     "takes_s": [self._scaled(each) for each in takes],

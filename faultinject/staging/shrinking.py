@@ -49,13 +49,15 @@ _LONGEST_JOB_S = 20.0
 _CALL_S = 0.004
 #: Real NCCL must get more than its buffers hold, or a large send would not wait for its receiver.
 _LARGEST_TENSOR_BYTES = {"gloo": 1 << 20, "nccl-emulated": 1 << 20, "nccl": 128 << 20}
-#: How many random durations are drawn for a step, over all ranks. After that they repeat.
-_MOST_DRAWS = 20_000_000
-_MOST_PASSES = 10_000
+#: How many random durations a step gets, over all ranks. After that they repeat.
+_MOST_RANDOM_DURATIONS = 20_000_000
+_MOST_ITERATIONS = 10_000
 
 
 @dataclass(frozen=True)
 class Shrunk:
+    """A scenario, and by how much its world, its times and its tensors are cut to play it."""
+
     #: With its loops as they will be played; all else is still at full size.
     scenario: Scenario
     #: The scenario's ranks that are played, in order.
@@ -136,25 +138,27 @@ def meets_late(scenario: Scenario) -> bool:
     return at_rendezvous and LAUNCHERS[scenario.stack.launcher].has_agents
 
 
-def draws(
+def random_durations(
     scenario: Scenario, kept: Sequence[int] | None
 ) -> Iterator[tuple[int, list[list[float]]]]:
-    """For each step with a random length: its number, and the kept ranks' seconds in each pass."""
+    """For each step that has them: its number, and the kept ranks' seconds in each iteration."""
     from hangsim.scenarios.draws import draw
 
     steps = list(walk(scenario.program))
     loops = {path: step.times for path, step in steps if isinstance(step, Loop)}
     for number, (path, step) in enumerate(steps):
         if isinstance(step, Work | Checkpoint) and isinstance(step.takes, Spread):
-            passes = 1
+            iterations = 1
             for depth in range(2, len(path), 2):
-                passes *= max(1, loops[path[:depth]])
-            passes = min(passes, _MOST_PASSES, _MOST_DRAWS // scenario.world_size)
-            drawn = (
-                draw(step.takes, scenario.seed, number, each, scenario.world_size)
-                for each in range(passes)
+                iterations *= max(1, loops[path[:depth]])
+            iterations = min(
+                iterations, _MOST_ITERATIONS, _MOST_RANDOM_DURATIONS // scenario.world_size
             )
-            yield number, [(each if kept is None else each[list(kept)]).tolist() for each in drawn]
+            rows = (
+                draw(step.takes, scenario.seed, number, each, scenario.world_size)
+                for each in range(iterations)
+            )
+            yield number, [(each if kept is None else each[list(kept)]).tolist() for each in rows]
 
 
 def _keep(scenario: Scenario, asked: int | None) -> list[int]:
@@ -199,10 +203,10 @@ def _named(scenario: Scenario) -> Iterator[int]:
 
 
 def _slowest(scenario: Scenario) -> Iterator[int]:
-    """The rank that draws the longest time is the likeliest to trip a timeout."""
+    """The rank with the longest random duration is the likeliest to trip a timeout."""
     if is_drawn(scenario.program):
-        for _, passes in draws(scenario, None):
-            longest = max(passes, key=max)
+        for _, iterations in random_durations(scenario, None):
+            longest = max(iterations, key=max)
             yield longest.index(max(longest))
 
 
@@ -255,7 +259,7 @@ def _real_length_s(scenario: Scenario, steps: Sequence[Step], scale: float) -> f
 
 
 def _with_shorter_loops(scenario: Scenario, notes: list[str]) -> Scenario:
-    """Leaves out the passes that only repeat the others, if the outcome cannot depend on them."""
+    """Leaves out iterations that only repeat the others, if the outcome cannot depend on them."""
     steps = [step for _, step in walk(scenario.program)]
     if (
         scenario.horizon

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ _NOTHING_TO_STALL = "it needs a stream and a watchdog to stall, and {}"
 def _reporting(act: Act) -> Act:
     """The script may catch the device's error, and it is the job's first all the same."""
 
+    @functools.wraps(act)
     def reported(rank: StruckRank, strike: Strike, **parameters: Any) -> None:
         try:
             act(rank, strike, **parameters)

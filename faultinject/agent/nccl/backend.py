@@ -14,7 +14,7 @@ import torch.distributed as dist
 from ...protocol.plan import Plan
 from ...protocol.profile import brought_up_to_date
 from ...protocol.record import NO_PEER, JournalWriter
-from ..backend import Arguments, Backend, OperatorCall
+from ..backend import Arguments, CollectiveBackend, OperatorCall
 from ..system.patching import Original, wrap
 from ..tracking.calls import CallTracker
 from ..tracking.damage import Damage, DeviceState
@@ -37,7 +37,7 @@ class EmulatedNccl:
 
     def __init__(
         self,
-        stock: Backend,
+        stock: CollectiveBackend,
         plan: Plan,
         journal: JournalWriter,
         calls: CallTracker,

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import hangsim
-from hangsim.faultinject.recording.folding import Item, Loop, StepShape, fold
+from hangsim.faultinject.recording.folding import FoldedLoop, Item, StepShape, fold
 from hangsim.faultinject.recording.recorder import record
 from hangsim.scenarios import walk
 
@@ -24,7 +24,7 @@ def recorded(folder, command):
 
 def unfolded(steps):
     return "".join(
-        unfolded(step.body) * step.times if isinstance(step, Loop) else step.shape.op
+        unfolded(step.body) * step.times if isinstance(step, FoldedLoop) else step.shape.op
         for step in steps
     )
 

@@ -126,6 +126,31 @@ def test_mode_2_lets_the_script_go_on_and_fails_its_next_call(faultinject):
     assert "NCCL communicator was aborted on rank 0" in run.rank(0).message
 
 
+def test_variables_that_the_script_sets_before_init_are_followed(faultinject):
+    def job():
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"
+        os.environ["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "0"
+        train()
+
+    late = [faults.Delay(**SECOND, duration="4s"), faults.Exit(**SECOND)]
+    run = faultinject.run(job, faults=late, backend="nccl-emulated")
+
+    assert run.rank(0).fate == "raised"
+    assert "NCCL communicator was aborted on rank 0" in run.rank(0).message
+
+
+def test_mode_that_torchrun_sets_comes_before_the_old_variable(faultinject):
+    run = faultinject.run(
+        train,
+        faults=[faults.Hang(**SECOND)],
+        backend="nccl-emulated",
+        launcher="torchrun",
+        env={**NO_PAUSE, "NCCL_ASYNC_ERROR_HANDLING": 2},
+    )
+
+    assert run.rank(0).fate == "aborted"
+
+
 def test_rank_that_holds_the_gil_is_still_aborted(faultinject):
     def job():
         dist.init_process_group("nccl", timeout=timedelta(seconds=1))
