@@ -32,7 +32,8 @@ class Pacer:
         self._look = Timer(program.clock, 1, Phase.SKIP, self._compare)
         self._rank = self._rival = -1
         self._rival_iterations = 0
-        self._draws = 0
+        self._draws = -1
+        """The first look only counts: a picture should show a few iterations before a gap."""
         self._snapshot: Snapshot | None = None
         self._age = 0
         self._patience = 1
