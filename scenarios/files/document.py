@@ -26,6 +26,8 @@ _MERGE = "tag:yaml.org,2002:merge"
 
 @dataclass
 class Document:
+    """A scenario file's values, and the line or option at which each was written."""
+
     data: Any
     source: str
     places: dict[Path, str] = field(default_factory=dict)
@@ -88,6 +90,8 @@ def _compose(text: str, source: str) -> Node | None:
 
 
 class _Converter:
+    """Turns YAML's nodes into a Document, within the limits on depth and size."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self.values = 0
