@@ -199,9 +199,13 @@ def _patience_s(shrunk: Shrunk, settings: Settings, is_patient: bool) -> float:
 
 def _timeout(scenario: Scenario, settings: Settings, name: str, value_s: float) -> Timeout | None:
     """The scenario's timeout that has this name and, where there are several, this value."""
-    if name in ("store", "heartbeat", "rendezvous"):
-        found: Timeout | None = getattr(settings, name)
-        return found
+    single = {
+        "store": settings.store,
+        "heartbeat": settings.watchdog.heartbeat,
+        "rendezvous": settings.rendezvous,
+    }
+    if name in single:
+        return single[name]
     set_by_steps = (settings.timeout_set_by(step) for _, step in walk(scenario.program))
     candidates = [
         each for each in (settings.process_group, *set_by_steps) if each and each.name == name

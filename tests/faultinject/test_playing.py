@@ -162,6 +162,21 @@ def test_launcher_reports_a_killed_rank(launcher, fate):
     assert run.rank(0).fate == fate
 
 
+def test_stuck_watchdog_is_reported_with_the_heartbeats_timeout():
+    scenario = job(
+        LOOP,
+        ranks_per_node=2,
+        stack={"backend": "nccl"},
+        timeouts={"heartbeat": "2m"},
+        faults=["watchdog_stall ranks=1 at=all_reduce"],
+    )
+
+    run = hangsim.run(scenario, backend="nccl-emulated")
+
+    run.expect(status="failed", symptom="heartbeat_timeout", culprits=[1])
+    assert (run.timeout.name, run.timeout.value_s) == ("heartbeat", 120)
+
+
 def test_schedulers_time_limit_ends_a_hung_job():
     limits = {"process_group": "1h", "job": "20m"}
     run = hangsim.run(job(LOOP, timeouts=limits, faults=["hang ranks=2 at=step"]))
