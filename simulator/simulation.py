@@ -32,6 +32,8 @@ def play(
     logs: str | os.PathLike[str] | None = None,
     shortcuts: bool = True,
 ) -> Run:
+    if logs is not None:
+        log_files.check(scenario.world_size, logs)
     histories = [FaultHistory(fault, scenario) for fault in scenario.faults]
     attempts: list[Attempt] = []
     timeline: list[Event] = []

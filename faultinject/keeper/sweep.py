@@ -1,7 +1,8 @@
-"""Ends every descendant of this process, and removes what they left in /dev/shm."""
+"""Ends every descendant of this process, and removes the segments that they left in /dev/shm."""
 
 import contextlib
 import os
+import re
 import time
 from pathlib import Path
 
@@ -11,6 +12,12 @@ _SHM = Path("/dev/shm")
 #: Helpers that remove a dead rank's segments and semaphores, and then exit by themselves.
 _CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 _CLEANERS_GRACE_S = 1.0
+#: The random names that torch, NCCL, CUDA and multiprocessing give to memory that ends with its
+#: process. A file that the job named itself, such as a cached data set, is the user's.
+_SEGMENT = re.compile(
+    r"torch_\d+_\d+(_\d+)?|nccl-\w{6}|nccl-shm-(send|recv)-[\w-]+|cuda\.shm\.[0-9a-f.]+"
+    r"|psm_[0-9a-f]{8}|sem\.mp-\w{8}"
+)
 
 
 def shm_files() -> set[str]:
@@ -34,7 +41,8 @@ def sweep(shm_before: set[str], pids: set[int]) -> None:
     ours = {
         name
         for name in shm_files() - shm_before
-        if name in in_use or name.startswith(tuple(f"torch_{pid}_" for pid in pids))
+        if _SEGMENT.fullmatch(name)
+        and (name in in_use or name.startswith(tuple(f"torch_{pid}_" for pid in pids)))
     }
     if ours:
         for name in ours.difference(*map(_mapped, psutil.pids())):

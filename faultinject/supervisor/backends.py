@@ -23,6 +23,8 @@ from ..protocol.profile import Profile, WatchdogProfile, nccl_variables
 
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+#: Where torch's dumps go. A scenario's go to its temporary folder, not over those of a real job.
+_DUMP_FILES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 
 
 def parse(word: str) -> BackendName:
@@ -46,6 +48,8 @@ def scenario_variables(backend: BackendName, settings: Settings, scale: float) -
     if settings.init_barrier:
         found["TORCH_DIST_INIT_BARRIER"] = "1"
     if backend == "nccl":
+        if found.keys().isdisjoint(_DUMP_FILES):
+            found |= dict.fromkeys(_DUMP_FILES, "trace_rank_")
         if scale != 1:
             found[DUMP_WAIT] = _dump_wait(settings.watchdog.pause_s * scale)
         if settings.watchdog.heartbeat:

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from hangsim.diagnosis.logfolder import LAUNCHER_LOG, LogFolder, chunks_of, rank_log
 from hangsim.scenarios import ScenarioError
 
 from ..evidence.reading import Evidence
+
+#: Tells a run's folder from one of the user's with such a name.
+_MARK = ".hangsim-run"
 
 
 @contextlib.contextmanager
@@ -23,48 +26,62 @@ def join(shared: Path) -> Iterator[Path]:
 
     shared = shared.absolute()
     with contextlib.ExitStack() as stack:
-        with _usable(shared, "--run-dir"), open(shared / "lock", "w") as turn:
+        with _usable(shared), open(shared / ".hangsim-turn", "a") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            numbers = (re.fullmatch(r"run-(\d+)", name) for name in os.listdir(shared))
-            latest = max((int(match[1]) for match in numbers if match), default=0)
-            running = stack.enter_context(open(shared / "running", "w+"))
+            names = (re.fullmatch(r"run-(\d+)", name) for name in os.listdir(shared))
+            runs = sorted((int(match[1]), shared / match[0]) for match in names if match)
+            folder = next((path for _, path in reversed(runs) if _is_ours(path)), None)
+            running = stack.enter_context(open(shared / ".hangsim-running", "a+"))
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(running, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                latest += 1
+                folder = None
             fcntl.flock(running, fcntl.LOCK_SH)
-            (shared / f"run-{latest}").mkdir(exist_ok=True)
-        yield shared / f"run-{latest}"
+            if folder is None:
+                folder = shared / f"run-{runs[-1][0] + 1 if runs else 1}"
+                folder.mkdir()
+                (folder / _MARK).touch()
+        yield folder
 
 
-def prepare_logs(folder: Path) -> None:
+def check_logs(logs: Path, shared: Path | None) -> None:
     """Fails now, rather than after the job has run."""
-    with _usable(folder, "--logs"):
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(0, "Permission denied")
+    if shared and Path(os.path.realpath(shared)).is_relative_to(os.path.realpath(logs)):
+        raise ScenarioError(
+            f"--run-dir {shared}: it keeps every run's record, which diagnose would read along "
+            f"with --logs {logs}. Name a folder outside that one."
+        )
+    LogFolder(logs).check()
 
 
-def save_logs(evidence: Evidence, folder: Path, reported: Callable[[int], int]) -> None:
-    """Each rank's standard error, all its attempts in one file, and the launchers'."""
+def save_logs(evidence: Evidence, folder: Path, reported: Callable[[int], int]) -> list[str]:
+    """Each rank's standard error, all its attempts in one file, and the launchers'.
+
+    Returns a note for each file in their way, such as one that the job itself has written.
+    """
     sources: dict[str, list[Path]] = {}
     for attempt in evidence.attempts():
         for rank, process in attempt.items():
-            sources.setdefault(f"rank{reported(rank)}.log", []).append(process.log)
+            sources.setdefault(rank_log(reported(rank)), []).append(process.log)
     for key, spawned in evidence.spawned.items():
         if key not in evidence.processes:
-            sources.setdefault("launcher.log", []).append(spawned.log)
-    for name, parts in sources.items():
-        with open(folder / name, "wb") as target:
-            for part in filter(Path.exists, parts):
-                with open(part, "rb") as source:
-                    shutil.copyfileobj(source, target)
+            sources.setdefault(LAUNCHER_LOG, []).append(spawned.log)
+    logs = {name: chunks_of(filter(Path.exists, parts)) for name, parts in sources.items()}
+    return [
+        f"{folder / name} is not hangsim's log: it appeared during the run, and was left alone."
+        for name in LogFolder(folder).write(logs)
+    ]
+
+
+def _is_ours(run: Path) -> bool:
+    return os.path.exists(run / _MARK)
 
 
 @contextlib.contextmanager
-def _usable(folder: Path, option: str) -> Iterator[None]:
+def _usable(shared: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        shared.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
         raise ScenarioError(
-            f"{option} {folder}: {error.strerror}. Name a folder that can be written."
+            f"--run-dir {shared}: {error.strerror}. Name a folder that can be written."
         ) from None

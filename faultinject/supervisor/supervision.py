@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 
+from hangsim.diagnosis.logfolder import LogFolder
 from hangsim.scenarios import LAUNCHER_GRACE_S
 
 from .. import host
@@ -57,7 +58,7 @@ class Interrupted(KeyboardInterrupt):
 def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
     host.require_linux()
     if job.logs:
-        rundir.prepare_logs(job.logs)
+        rundir.check_logs(job.logs, job.run_dir)
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(_scratch())
         folder = stack.enter_context(rundir.join(job.run_dir)) if job.run_dir else scratch / "run"
@@ -66,12 +67,15 @@ def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
         experiment = job.experiment(notes)
         supervisor = _Supervisor(job, plan)
         with contextlib.closing(KeeperClient(env, job.preload)) as keeper:
+            if job.logs:
+                LogFolder(job.logs).clear()
             supervisor.launch(keeper, env, scratch, stack.enter_context(reserved_port()))
             supervisor.watch(keeper)
         supervisor.await_other_nodes()
         supervisor.evidence.conclude()
         if job.logs:
-            rundir.save_logs(supervisor.evidence, job.logs, experiment.reported)
+            notes += rundir.save_logs(supervisor.evidence, job.logs, experiment.reported)
+            experiment = job.experiment(notes)
         run = build_run(experiment, supervisor.evidence, supervisor.launched)
     if supervisor.was_interrupted:
         raise Interrupted(run)

@@ -4,6 +4,9 @@
 statuses that they share. May import the rest of hangsim, and only `__main__` imports it.
 """
 
+import codecs
+import io
+import json
 import sys
 from typing import Annotated
 
@@ -54,7 +57,16 @@ def _hangsim(
     """Reproduce distributed PyTorch hangs. Start with: hangsim simulate rank0-slow-load"""
 
 
+def _escaped(error: UnicodeError) -> tuple[str, int]:
+    """What the locale cannot print, in the escapes that JSON reads back."""
+    assert isinstance(error, UnicodeEncodeError)
+    return json.dumps(error.object[error.start : error.end])[1:-1], error.end
+
+
 def main() -> None:
+    codecs.register_error("hangsim.escape", _escaped)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="hangsim.escape")
     try:
         app(prog_name="hangsim")
     except ScenarioError as error:

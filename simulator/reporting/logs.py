@@ -4,9 +4,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from hangsim.diagnosis import render
+from hangsim.diagnosis.logfolder import LAUNCHER_LOG, LogFolder, rank_log
 from hangsim.scenarios import ScenarioError
 from hangsim.scenarios.pytorch.versions import release
 from hangsim.scenarios.steps import Communication, MonitoredBarrier
@@ -19,7 +19,6 @@ from ..processes.ranks import Ranks
 
 MOST_RANKS = 16_384
 
-_LAUNCHER = "launcher.log"
 _AGENT = "torch.distributed.elastic.multiprocessing.api"
 _SIGNALS = {6: "SIGABRT", 9: "SIGKILL", 15: "SIGTERM"}
 _NO_TRACEBACK = "To enable traceback see: https://pytorch.org/docs/stable/elastic/errors.html"
@@ -31,21 +30,21 @@ _FUNCTIONS = {
 }
 
 
-def write(attempts: list[Ranks], network: Network, folder: str | os.PathLike[str]) -> None:
-    """`rank3.log` for each rank, and `launcher.log` if a launcher said anything."""
-    size = attempts[0].size
+def check(size: int, folder: str | os.PathLike[str]) -> None:
+    """Refuses, before a job of this size is played, what `write` could not do."""
     if size > MOST_RANKS:
         raise ScenarioError(f"--logs: {size:,} files are too many. The limit is {MOST_RANKS:,}.")
-    files: dict[str, list[str]] = {f"rank{rank}.log": [] for rank in range(size)}
+    LogFolder(folder).check()
+
+
+def write(attempts: list[Ranks], network: Network, folder: str | os.PathLike[str]) -> None:
+    """`rank3.log` for each rank, and `launcher.log` if a launcher said anything."""
+    files: dict[str, list[bytes]] = {rank_log(rank): [] for rank in range(attempts[0].size)}
     for ranks in attempts:
         for name, text in _printed(ranks, network, is_last=ranks is attempts[-1]):
-            files.setdefault(name, []).append(text)
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, lines in files.items():
-            Path(folder, name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    except OSError as error:
-        raise ScenarioError(f"--logs {folder}: {error.strerror}. Name another folder.") from None
+            files.setdefault(name, []).append(f"{text}\n".encode())
+    if LogFolder(folder).write(files):
+        LogFolder(folder).check()  # Names the file that has appeared since.
 
 
 def _printed(ranks: Ranks, network: Network, *, is_last: bool) -> Iterator[tuple[str, str]]:
@@ -64,15 +63,15 @@ def _printed(ranks: Ranks, network: Network, *, is_last: bool) -> Iterator[tuple
                 if len(failed[node]) > 1:
                     continue
             if line.style in ("launcher", "agent"):
-                yield _LAUNCHER, _launcher_header(ranks, line, name, node) + line.text(rank)
+                yield LAUNCHER_LOG, _launcher_header(ranks, line, name, node) + line.text(rank)
             elif _where(ranks, rank) == "rendezvous" and line.style == "raised":
                 if rank % per_node == 0:
                     frame = _frame("torch/distributed/elastic/agent/server/api.py", "_rendezvous")
-                    yield _LAUNCHER, _traceback(line, rank, [frame])
+                    yield LAUNCHER_LOG, _traceback(line, rank, [frame])
             else:
-                yield f"rank{rank}.log", _from_rank(ranks, line, rank)
+                yield rank_log(rank), _from_rank(ranks, line, rank)
     for node, workers in failed.items() if is_last else ():
-        yield _LAUNCHER, _report(ranks, network, node, workers, failed_at[node])
+        yield LAUNCHER_LOG, _report(ranks, network, node, workers, failed_at[node])
 
 
 def _where(ranks: Ranks, rank: int) -> str:

@@ -10,7 +10,7 @@ from hangsim.diagnosis import Run, first_error_row
 from hangsim.reports import terminal
 from hangsim.scenarios import RankSet, format_duration
 
-from ..files import check_pictures, save_pictures
+from ..files import check_outputs, save_pictures
 from ..options import (
     ExpectOption,
     FaultOption,
@@ -46,7 +46,7 @@ def crosscheck(
     from hangsim.experiments import comparison
     from hangsim.reports.progress import waiting
 
-    check_pictures(html, trace, [scenario])
+    check_outputs([scenario], html=html, trace=trace, logs=logs)
     asked = request(scenario, sets, faults, expects)
     with waiting(f"Playing {asked.scenario.name} on real processes"):
         both = comparison.crosscheck(

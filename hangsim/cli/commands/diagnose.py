@@ -14,7 +14,7 @@ from rich.text import Text
 from hangsim.reports import terminal
 from hangsim.scenarios import RankSet
 
-from ..files import ForceOption, check_scenario_file, save
+from ..files import ForceOption, check_outputs, save_scenario
 from ..options import JsonOption
 from ..output import CHECK_FAILED, complain
 
@@ -43,14 +43,16 @@ def diagnose(
 ) -> None:
     """Find the first failure in a job's logs, and the rank that caused it."""
     from hangsim.diagnosis import postmortem
+    from hangsim.diagnosis.postmortem import sources
     from hangsim.reports.progress import share_done
 
     paths = paths or ([] if sys.stdin is None or sys.stdin.isatty() else ["-"])
     if output:
-        check_scenario_file(output, paths, force)
+        inputs = (each.path or "/dev/stdin" for each in sources.find(paths))
+        check_outputs(inputs, scenario=output, force=force)
     with share_done("Reading") as progress:
         diagnosis = postmortem.diagnose(paths, world_size=world_size, progress=progress)
-    scenario = _write_scenario(diagnosis, output) if output else None
+    scenario = _write_scenario(diagnosis, output, force) if output else None
     if as_json:
         notes = [*diagnosis.notes, scenario] if scenario else diagnosis.notes
         print(diagnosis.model_copy(update={"notes": notes}).to_json())
@@ -62,14 +64,14 @@ def diagnose(
         raise typer.Exit(CHECK_FAILED)
 
 
-def _write_scenario(diagnosis: Diagnosis, output: Path) -> str | None:
+def _write_scenario(diagnosis: Diagnosis, output: Path, force: bool) -> str | None:
     """Says what was written, if anything was."""
     from hangsim.experiments.reproduction import reproduce
 
     found = reproduce(diagnosis, re.sub(r"[^\w.-]", "-", output.stem, flags=re.ASCII))
     if found is None:
         return None
-    save(output, found.yaml)
+    save_scenario(output, found.yaml, force)
     lacks = f", but not {', '.join(found.different)}" * bool(found.different)
     return (
         f"Wrote {output}. Simulated, it gives {', '.join(found.same)}{lacks}. "

@@ -11,7 +11,7 @@ from rich.text import Text
 from hangsim.reports import terminal
 from hangsim.scenarios import ScenarioError
 
-from ..files import check_pictures, save_pictures
+from ..files import check_outputs, files_of_command, save_pictures
 from ..options import (
     ExpectOption,
     FaultOption,
@@ -79,7 +79,7 @@ def inject(
             "inject needs a command: hangsim inject --fault 'kill ranks=1 at=all_reduce' "
             "-- torchrun --nproc-per-node=2 train.py"
         )
-    check_pictures(html, trace, command)
+    check_outputs(files_of_command(command), html=html, trace=trace, logs=logs, run_dir=run_dir)
     expected = expectation(expects)
     # A CI runner's time limit comes as SIGTERM, and the stacks are wanted most just then.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,7 +8,7 @@ import typer
 from hangsim.reports import terminal
 from hangsim.scenarios import ScenarioError, format_duration, load, walk
 
-from ..files import ForceOption, check_scenario_file, save
+from ..files import ForceOption, check_outputs, files_of_command, save_scenario
 from ..output import CHECK_FAILED, complain
 from .inject import BackendOption, CommandArgument, DeadlineOption, RunDirOption
 
@@ -32,7 +32,7 @@ def record(
             "record needs a command: hangsim record -o job.yaml -- torchrun --nproc-per-node=2 "
             "train.py"
         )
-    check_scenario_file(output, command, force)
+    check_outputs(files_of_command(command), scenario=output, force=force, run_dir=run_dir)
     recording = recorder.record(
         command, output.stem, backend=backend, deadline=deadline, run_dir=run_dir, output=(1, 2)
     )
@@ -40,7 +40,7 @@ def record(
         terminal.show(recording.run)
         complain(f"FAILED: {recording.notes[0]} Nothing was written.")
         raise typer.Exit(CHECK_FAILED)
-    save(output, recording.text)
+    save_scenario(output, recording.text, force)
     scenario = load(output)
     replay = simulate(scenario)
     steps = sum(1 for _ in walk(scenario.program))

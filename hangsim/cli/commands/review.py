@@ -9,7 +9,7 @@ from rich.text import Text
 from hangsim.reports import terminal
 from hangsim.scenarios import ScenarioError
 
-from ..files import check_pictures, save
+from ..files import check_outputs, save_page
 from ..options import HtmlOption, JsonOption, ScenarioArgument, SetOption, request
 from ..output import CHECK_FAILED, complain
 
@@ -36,7 +36,7 @@ def review(
 
     if markdown and as_json:
         raise ScenarioError("--markdown and --json both print to standard output. Keep one.")
-    check_pictures(html, None, [scenario])
+    check_outputs([scenario], html=html)
     job = request(scenario, sets, None, None).scenario
     with share_done(f"Reviewing {job.name}") as progress:
         found = reviewing.review(job, progress=progress)
@@ -49,7 +49,7 @@ def review(
     if html:
         from hangsim.reports.pages import review_page
 
-        save(html, review_page(found))
+        save_page(html, review_page(found))
     if check and found.failures:
         complain("\n".join(f"FAILED: {failure}" for failure in found.failures))
         raise typer.Exit(CHECK_FAILED)

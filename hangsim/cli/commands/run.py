@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..files import check_pictures, save_pictures
+from ..files import check_outputs, save_pictures
 from ..options import (
     ExpectOption,
     FaultOption,
@@ -55,7 +55,7 @@ def run(
     from hangsim.faultinject import playing
     from hangsim.reports.progress import waiting
 
-    check_pictures(html, trace, [scenario])
+    check_outputs([scenario], html=html, trace=trace, logs=logs)
     asked = request(scenario, sets, faults, expects)
     with waiting(f"Playing {asked.scenario.name} on real processes"):
         seen = playing.run(

@@ -2,7 +2,7 @@
 
 import time
 
-from ..files import check_pictures, save_pictures
+from ..files import check_outputs, save_pictures
 from ..options import (
     ExpectOption,
     FaultOption,
@@ -33,7 +33,7 @@ def simulate(
     from hangsim import simulator
     from hangsim.experiments.advice import advise
 
-    check_pictures(html, trace, [scenario])
+    check_outputs([scenario], html=html, trace=trace, logs=logs)
     asked = request(scenario, sets, faults, expects)
     began = time.perf_counter()
     run = simulator.simulate(asked.scenario, logs=logs, spans=bool(html or trace))

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -98,6 +99,24 @@ def test_nothing_is_left_after_a_deadline(faultinject, tmp_path):
     run.expect(status="hung", culprits=[1])
     # The ranks' parent is the keeper here, which exits a moment after it has reported.
     eventually(lambda: leftovers(tmp_path) == [])
+
+
+def test_file_that_the_job_named_in_shm_is_the_users(faultinject):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="dataset-") as reserved:
+        cache = Path(reserved.name)
+
+    def job():
+        import numpy
+
+        mapped = numpy.memmap(cache, mode="w+", shape=8)
+        time.sleep(600)
+        return mapped
+
+    try:
+        faultinject.run(job, ranks=1, deadline="2s").expect(status="hung")
+        assert cache.exists()
+    finally:
+        cache.unlink(missing_ok=True)
 
 
 def test_ctrl_c_reports_on_the_job_and_leaves_nothing(inject, tmp_path):

@@ -3,7 +3,8 @@
 import os
 
 from hangsim.faultinject.protocol.profile import brought_up_to_date
-from hangsim.faultinject.supervisor.backends import script_profile
+from hangsim.faultinject.supervisor.backends import scenario_variables, script_profile
+from hangsim.scenarios import Settings, Stack, Timeouts
 
 
 def test_rank_with_the_planned_variables_asks_nothing(tmp_path, monkeypatch):
@@ -22,3 +23,12 @@ def test_variable_that_cannot_be_read_counts_as_unset():
     watchdog = script_profile("2.13", env).watchdog
 
     assert (watchdog.heartbeat_s, watchdog.ends) == (480, "communicator")
+
+
+def test_scenarios_dumps_stay_in_its_own_folder_unless_it_names_a_place():
+    def places(env):
+        found = scenario_variables("nccl", Settings(Stack(env=env), Timeouts()), 1.0)
+        return {value for name, value in found.items() if name.endswith("_TEMP_FILE")}
+
+    assert places({}) == {"trace_rank_"}
+    assert places({"TORCH_NCCL_DEBUG_INFO_TEMP_FILE": "/dumps/rank_"}) == {"/dumps/rank_"}

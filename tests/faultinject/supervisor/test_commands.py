@@ -37,6 +37,7 @@ def test_fault_strikes_in_a_job_of_two_torchrun_agents(tmp_path):
             [*TORCHRUN, "--nnodes=2", *place, SCRIPTS / "reducing.py"],
             faults=[Kill(ranks=1, at="all_reduce", nth=2)],
             run_dir=tmp_path,
+            logs=tmp_path / "logs",
             env=LOOPBACK,
             deadline="5m",
         )
@@ -47,6 +48,8 @@ def test_fault_strikes_in_a_job_of_two_torchrun_agents(tmp_path):
     for run in runs:
         run.expect(status="failed", symptom="peer_lost", culprits=[1])
         assert [run.rank(rank).fate for rank in (0, 1)] == ["raised", "killed"]
+    logs = {path.name for path in tmp_path.glob("logs/*.log")}
+    assert logs == {"rank0.log", "rank1.log", "launcher.log"}
 
 
 def test_run_dir_that_is_used_again_does_not_remember_its_faults(tmp_path):
@@ -58,6 +61,35 @@ def test_run_dir_that_is_used_again_does_not_remember_its_faults(tmp_path):
     for _ in range(2):
         run = hangsim.inject(job, ranks=1, faults=[Kill()], run_dir=tmp_path, preload=["pytest"])
         assert (run.rank(0).fate, run.restarts) == ("killed", 0)
+
+
+def test_run_dir_keeps_the_users_files_of_any_name(tmp_path):
+    (tmp_path / "run-1").mkdir()
+    mine = [tmp_path / name for name in ("lock", "running", "run-2", "run-1/origin")]
+    for path in mine:
+        path.write_text("mine")
+
+    hangsim.inject(["true"], run_dir=tmp_path)
+
+    assert [path.read_text() for path in mine] == ["mine"] * 4
+    assert (os.listdir(tmp_path / "run-1"), (tmp_path / "run-3").is_dir()) == (["origin"], True)
+
+
+def test_simulated_logs_are_gone_before_a_real_job_starts(tmp_path):
+    hangsim.simulate("rank0-slow-load", logs=tmp_path)
+
+    hangsim.inject(["sh", "-c", f"ls {tmp_path} >&2; echo end >&2"], logs=tmp_path)
+
+    assert {log.name: log.read_text() for log in tmp_path.glob("*.log")} == {
+        "launcher.log": "end\n"
+    }
+
+
+def test_log_that_the_job_itself_writes_there_is_kept(tmp_path):
+    run = hangsim.inject(["sh", "-c", f"echo mine > {tmp_path}/launcher.log"], logs=tmp_path)
+
+    assert (tmp_path / "launcher.log").read_text() == "mine\n"
+    assert any("launcher.log is not hangsim's log" in note for note in run.notes)
 
 
 def test_ranks_of_mp_spawn_are_found_without_a_rank_variable(faultinject, tmp_path):
