@@ -23,6 +23,12 @@ Mode = Literal["simulated", "gloo", "nccl", "nccl-emulated"]
 EndedBy = Literal["exit", "deadlock", "horizon"]
 Fate = Literal["completed", "exited", "raised", "aborted", "killed", "terminated", "stuck"]
 
+NOTHING_SEEN = (
+    "no rank was seen, so nothing can be checked. Either no process had RANK and WORLD_SIZE or "
+    "called init_process_group, or its Python ran with -I, -E or -S, without PYTHONPATH, in a "
+    "container or on another host"
+)
+
 
 class Record(BaseModel):
     """A part of a result. Its validator is built on first use, to keep start-up short."""
@@ -178,6 +184,8 @@ class Run(Record):
 
         A real Run may have played only some of the ranks; the others' blame is then not compared.
         """
+        if not (self.ranks and other.ranks):
+            return False
         alike = self.symptom == other.symptom or self._races_with(other.symptom)
         shared = self.world & other.world
         own, others = (
@@ -196,6 +204,8 @@ class Run(Record):
 
     def unmet(self, expected: Expectation) -> list[str]:
         """A line for each part of an expectation that does not hold."""
+        if not self.ranks:
+            return [NOTHING_SEEN]
         culprits = None if expected.culprits is None else list(expected.culprits)
         compared = (
             ("status", expected.status, self.status),

@@ -27,6 +27,7 @@ _CUT = (
     "linux.unshare(linux.NEW_NETWORK | linux.NEW_HOSTNAME); "
     "network.PrivateNetwork().cut(os.getpid(), 0, None, 0, None)"
 )
+_SETTINGS = ("TORCH", "PYTORCH", "OMP_", "MKL_", "PYTHONHASHSEED", "PYTHONWARNINGS")
 _OLDEST_FOR_EMULATION = "2.8"
 #: Set to 1, it makes hangsim behave as on a host that forbids namespaces.
 NO_NAMESPACES_VARIABLE = "HANGSIM_NO_NAMESPACES"
@@ -63,6 +64,13 @@ def require_torch() -> str:
     if (version := torch_version()) is None:
         raise UnsupportedError("Real processes need torch: pip install torch")
     return version
+
+
+def imports_torch() -> bool:
+    """Whether torch.distributed loads here, without the variables by which a job can break it."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
+    probe = python("import torch.distributed as dist; sys.exit(not dist.is_available())")
+    return subprocess.run(probe, env=env, capture_output=True).returncode == 0
 
 
 @functools.cache

@@ -24,7 +24,7 @@ from hangsim.scenarios.errors import quoted, way_out
 from hangsim.scenarios.steps import OPS
 
 from . import host
-from .errors import UnsupportedError
+from .errors import UnfitJobError, UnsupportedError
 from .protocol.plan import Strike
 from .report import ObservedRun, remarks
 from .supervisor import backends, observe
@@ -122,7 +122,10 @@ def refuse_missing_gpu(run: ObservedRun) -> None:
     for need in (remarks.NEEDS_CUDA, remarks.NEEDS_NCCL):
         if need in run.notes:
             said = next(row for row in run.errors if row.symptom in ("user_error", "setup_error"))
-            raise UnsupportedError(f"{need}\nRank {said.rank}, in {said.where}: {said.message}")
+            # Emulation hides the GPUs of any host.
+            is_hosts = need == remarks.NEEDS_NCCL and not host.nccl()
+            error = UnsupportedError if is_hosts else UnfitJobError
+            raise error(f"{need}\nRank {said.rank}, in {said.where}: {said.message}")
 
 
 def _job(name: str, command: list[str], backend: str | None, deadline: Duration | None) -> JobSpec:

@@ -21,6 +21,7 @@ from hangsim.scenarios.steps import Loop, NewGroup
 
 from . import host
 from .agent.effects import EFFECTS
+from .errors import JobLostError, UnfitJobError
 from .protocol.plan import BackendName, Strike
 from .report import ObservedRun
 from .report.experiment import Script
@@ -93,7 +94,12 @@ def run(
             ),
         ),
     )
-    return observe(job)[0]
+    try:
+        return observe(job)[0]
+    except JobLostError as error:
+        if played.stack.env and host.imports_torch():
+            raise UnfitJobError(f"{error}\nCheck the variables in stack.env.") from None
+        raise
 
 
 def backend_for(scenario: Scenario, asked: str | None) -> BackendName:

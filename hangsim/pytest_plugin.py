@@ -48,10 +48,11 @@ class FaultInjector:
 
         Each of `ranks` processes (two, for a function, if left out) finds the environment that
         torchrun would give it. A command without `ranks` starts its own. The test is skipped if
-        this host cannot do what it asks, and fails if a fault never fires.
+        this host cannot do what it asks, and fails if no rank is seen or a fault never fires.
         """
         __tracebackhide__ = True
-        from .faultinject.errors import UnsupportedError
+        from .diagnosis.run import NOTHING_SEEN
+        from .faultinject.errors import JobLostError, UnfitJobError, UnsupportedError
         from .faultinject.injection import inject
 
         self._runs += 1
@@ -73,12 +74,16 @@ class FaultInjector:
                     preload=["pytest", *self._preload],
                     output=(stdout.fileno(), nowhere.fileno()),
                 )
+        except (UnfitJobError, JobLostError):
+            raise
         except UnsupportedError as error:
             pytest.skip(str(error))
         finally:
             # For capsys and -s, and for the report of a test that fails.
             print((logs / "stdout.log").read_text(errors="replace"), end="")
         (logs / "run.json").write_text(run.to_json())
+        if not run.ranks:
+            raise AssertionError(f"{NOTHING_SEEN}\n\n{run.story()}")
         if any(fault.fired_at_s is None for fault in run.faults):
             raise AssertionError(f"a fault never fired\n\n{run.story()}")
         return run

@@ -25,8 +25,9 @@ def main(fd: str, *preload: str) -> None:
     try:
         for module in (*preload, f"{boot.__package__}.player"):
             importlib.import_module(module)
-    except Exception:
-        channel.sendall(traceback.format_exc().encode())
+    except BaseException as error:
+        reason = "".join(traceback.format_exception_only(error)).strip()
+        channel.sendall(f"{module}\n{reason}".encode(errors="replace"))
         return
     importlib.import_module(f"{boot.__package__}.hooks.collectives").install()
     # Taking torch's operators apart at exit would be a third of what a small job costs.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hangsim.diagnosis.run import NOTHING_SEEN
 from hangsim.scenarios import Settings, Stack, Timeouts, format_duration
 
 from ..evidence.ledger import is_nccl
@@ -69,7 +70,9 @@ def record(
 
 
 def _obstacle(run: ObservedRun, attempt: Attempt) -> str | None:
-    if not attempt or not all(process.member.torch for process in attempt.values()):
+    if not attempt:
+        return f"There is no job to record: {NOTHING_SEEN}."
+    if not all(process.member.torch for process in attempt.values()):
         return "Not every process called init_process_group, so there is no job to record."
     if run.status != "completed" or run.restarts:
         return "Only a healthy job can be recorded, and this one did not simply complete."

@@ -27,7 +27,7 @@ _STALE_ADDRESSES = (
 )
 _TOO_FEW_GPUS = "A rank asked for a GPU that is not there. With the backend nccl, ranks share one."
 _NO_CUDA = re.compile(
-    r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|_cuda_\w+'"
+    r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|'_cuda_\w+'"
     r"|dummy base class|(?:attribute|name) 'ProcessGroupNCCL'|from the '\w*CUDA' backend"
     r"|not linked with support for cuda"
 )
@@ -54,6 +54,12 @@ def notes(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -
 
 def was_interrupted(evidence: Evidence) -> bool:
     return evidence.stopped is not None and evidence.stopped[1] == "interrupt"
+
+
+def unseen(evidence: Evidence, attempt: Attempt) -> RankSet:
+    """The ranks of an attempt's world that left no record."""
+    size = max((process.member.world_size for process in attempt.values()), default=0)
+    return RankSet(range(size)) - RankSet(process.rank for process in evidence.processes.values())
 
 
 def last_words(evidence: Evidence) -> str:
@@ -129,14 +135,15 @@ def _on_the_command(experiment: Experiment, evidence: Evidence, attempt: Attempt
     if not attempt:
         yield "hangsim cannot see into a Python that runs with -I, -E or -S, or without PYTHONPATH."
         return
-    world = RankSet(range(max(process.member.world_size for process in attempt.values())))
-    if unseen := world - RankSet(process.rank for process in evidence.processes.values()):
+    if not any(process.member.torch for process in evidence.processes.values()):
+        yield "No rank called init_process_group."
+    if missing := unseen(evidence, attempt):
         advice = (
             ""
             if experiment.shares_run_dir
             else " For other nodes, run inject on each with one --run-dir."
         )
-        yield f"Nothing was seen of {unseen.label}.{advice}"
+        yield f"Nothing was seen of {missing.label}.{advice}"
 
 
 def _on_the_cap(cap_s: float, processes: list[Process]) -> str:

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from hangsim import diagnosis
 from hangsim.diagnosis import Event, FaultRow, Mode, RankRow, Run, Span, explain, fold, status_of
-from hangsim.scenarios import RankSet, Status, Symptom
+from hangsim.scenarios import Expectation, RankSet, Status, Symptom
 
-from ..errors import UnsupportedError
+from ..errors import JobLostError
 from ..evidence.clock import RunClock
 from ..evidence.failures import RecordedError
 from ..evidence.process import Process
@@ -62,6 +62,19 @@ class ObservedRun(Run):
 
     errors: list[ErrorRow] = Field(default_factory=list)
     stacks: list[StackRow] = Field(default_factory=list)
+    unseen: list[int] = Field(default_factory=list)
+    """Ranks that the job's world size implies, and of which nothing was seen."""
+
+    def unmet(self, expected: Expectation) -> list[str]:
+        """That all went well cannot be told from some of the ranks."""
+        lines = super().unmet(expected)
+        all_well = (expected.status == "completed", expected.symptom == "none")
+        if self.unseen and (any(all_well) or expected.culprits == RankSet()):
+            lines.append(
+                f"nothing was seen of {RankSet(self.unseen).label}, so the job may have failed "
+                "there. Run inject on each node with one --run-dir, and Python without -I, -E or -S"
+            )
+        return lines
 
     def story(self) -> str:
         stacks = ("\n".join(report) for report in self.stack_reports())
@@ -82,7 +95,7 @@ class ObservedRun(Run):
 
 def build_run(experiment: Experiment, evidence: Evidence, launched: float) -> ObservedRun:
     if experiment.script and evidence.origin is None and not remarks.was_interrupted(evidence):
-        raise UnsupportedError(f"The ranks did not start: {remarks.last_words(evidence)}")
+        raise JobLostError(f"The ranks did not start: {remarks.last_words(evidence)}")
     return _Report(experiment, evidence, launched).run()
 
 
@@ -149,6 +162,9 @@ class _Report:
             results=self._results(),
             errors=self._errors(),
             stacks=self._stacks(),
+            unseen=[]
+            if self._scripted
+            else list(remarks.unseen(self._evidence, self._attempts[-1])),
         )
 
     def _first_words(self, cause: Cause | None) -> tuple[int | None, str | None]:
@@ -257,7 +273,7 @@ class _Report:
         )
 
     def _fired(self, index: int) -> float | None:
-        if index in self._experiment.struck_at_launch:
+        if index in self._experiment.struck_at_launch and self._final:
             return 0.0
         times = [
             time

@@ -6,13 +6,14 @@ import json
 import os
 import socket
 import subprocess
+import textwrap
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import host
-from ..errors import UnsupportedError
+from ..errors import JobLostError, UnfitJobError, UnsupportedError
 from ..keeper.sweep import forget_openmp
 from ..protocol.plan import PLAN_VARIABLE
 
@@ -29,6 +30,7 @@ _READ_AT_IMPORT = (
     "TORCH_SHOW_CPP_STACKTRACES",
 )
 _MOST_SERVERS = 3
+_LONGEST_REASON = 400
 
 
 def _start(env: Mapping[str, str], *preload: str) -> tuple[socket.socket, subprocess.Popen[bytes]]:
@@ -61,8 +63,16 @@ class _ForkServer:
             raise
         if greeting != b"\0":
             self.close()
-            reason = greeting.decode(errors="replace").strip().rpartition("\n")[2]
-            raise UnsupportedError(f"Importing {', '.join(preload)} failed: {reason}")
+            module, _, reason = greeting.decode(errors="replace").partition("\n")
+            failure = f"Importing {module or ', '.join(preload)} failed: " + (
+                textwrap.shorten(reason, _LONGEST_REASON) or "the interpreter died"
+            )
+            if not host.imports_torch():
+                raise UnsupportedError(failure)
+            raise UnfitJobError(
+                f"{failure}\nCheck the job's variables, and the modules in preload "
+                "(faultinject_preload, for pytest)."
+            )
 
     def fork_keeper(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -133,7 +143,9 @@ class KeeperClient:
         line = ""
         with contextlib.suppress(ConnectionError):
             line = self._replies.readline()
-        reply: dict[str, Any] = json.loads(line or '{"error": "its keeper process has died"}')
+        if not line:
+            raise JobLostError("The job cannot be run: its keeper process has died.")
+        reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
             raise UnsupportedError(f"The job cannot be run: {reply['error']}.")
         return reply

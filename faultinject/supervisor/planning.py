@@ -9,7 +9,7 @@ from hangsim.diagnosis.catalogue.messages import CUDA_ERRORS, FORMATS
 
 from .. import host
 from ..agent.effects import EFFECTS
-from ..errors import UnsupportedError
+from ..errors import UnfitJobError, UnsupportedError
 from ..protocol.plan import Plan
 from ..protocol.wording import Wording
 from . import backends
@@ -51,14 +51,19 @@ def make_plan(
 
 
 def _check_backend(job: JobSpec, kinds: list[str]) -> None:
+    effects = [EFFECTS[kind] for kind in kinds]
+    # A script that is left to choose may take NCCL wherever there is a GPU.
+    possible = {job.backend} if job.backend else {"gloo", "nccl"}
+    for effect in effects:
+        if effect.backends and possible.isdisjoint(effect.backends):
+            raise UnfitJobError(effect.refusal)
     if job.backend == "nccl":
         host.require_nccl()
     if job.backend == "nccl-emulated" and not (ability := host.emulation()):
         raise UnsupportedError(
             f"The backend nccl-emulated cannot run: {ability.obstacle}. The backend gloo can."
         )
-    for effect in (EFFECTS[kind] for kind in kinds):
-        # A script that is left to choose may take NCCL wherever there is a GPU.
+    for effect in effects:
         if effect.backends and (job.backend or _best_backend()) not in effect.backends:
             raise UnsupportedError(effect.refusal)
 
@@ -87,7 +92,7 @@ def _gets_private_network(job: JobSpec, kinds: list[str], notes: list[str]) -> b
     ability = shared if job.run_dir else host.private_network()
     needy = [kind for kind in networked if EFFECTS[kind].private_network == "needs"]
     if needy and not ability:
-        raise UnsupportedError(
+        raise (UnfitJobError if job.run_dir else UnsupportedError)(
             f"The fault {needy[0]} needs a network namespace, but {ability.obstacle}. "
             "To its peers, the fault freeze looks much like a partition."
         )

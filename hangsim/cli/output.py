@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from hangsim.diagnosis import Run
+from hangsim.diagnosis.run import NOTHING_SEEN
 from hangsim.reports import terminal
 from hangsim.scenarios import Expectation
 
@@ -25,6 +26,8 @@ def complain(message: str) -> None:
 def failed_checks(run: Run, expectations: Iterable[Expectation | None]) -> list[str]:
     """The expectations that do not hold, and the faults that never fired."""
     lines = [line for expected in expectations if expected for line in run.unmet(expected)]
+    if run.faults and not run.ranks:
+        lines = [NOTHING_SEEN]
     return lines + [
         f"the fault {fault.fault} (faults[{index}]) never fired"
         for index, fault in enumerate(run.faults)

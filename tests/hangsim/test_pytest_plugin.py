@@ -3,6 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+import hangsim
+from hangsim.faultinject import host
+
 SUITE = """
 import pytest
 from hangsim.faults import Error, Partition
@@ -68,3 +73,55 @@ def test_ranks_find_the_tests_environment_and_draw_their_own_numbers(faultinject
 
     assert [first, second] == [["yes", "0", "0", "2"], ["yes", "1", "1", "2"]]
     assert one != another
+
+
+def test_misspelt_preload_fails_and_names_the_module(tmp_path):
+    (tmp_path / "test_suite.py").write_text(SUITE)
+
+    output = pytest_in(tmp_path, "-k", "test_passes", "-o", "faultinject_preload=json nunpy")
+
+    assert "1 failed" in output
+    assert "Importing nunpy failed: ModuleNotFoundError" in output
+
+
+def needs_cuda():
+    import torch
+
+    torch.ones(1).cuda()
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "words"),
+    [
+        (["true"], {}, "no rank was seen"),
+        ([sys.executable, "-I", "-c", "pass"], {}, "no rank was seen.*-I"),
+        (["true"], {"faults": ["kernel_hang"]}, "Use the backend nccl-emulated"),
+        (["true"], {"faults": ["watchdog_stall"], "backend": "nccl"}, "cannot be stalled"),
+        (needs_cuda, {"backend": "nccl-emulated"}, "needs CUDA itself"),
+        (needs_cuda, {"env": {"TORCH_LOGS": "misspelt"}}, "Importing torch failed"),
+    ],
+    ids=["no ranks", "isolated", "no kernels", "real watchdog", "needs CUDA", "bad variable"],
+)
+def test_mistake_fails_the_test_and_does_not_skip_it(faultinject, target, options, words):
+    with pytest.raises((AssertionError, hangsim.ScenarioError, pytest.skip.Exception)) as raised:
+        faultinject.run(target, ranks=1, **options)
+
+    assert raised.type is not pytest.skip.Exception
+    raised.match(words)
+
+
+def test_scripts_own_error_is_not_taken_for_a_lack_of_cuda():
+    def job():
+        raise KeyError("use_cuda_graphs")
+
+    run = hangsim.inject(job, ranks=1, backend="nccl-emulated", preload=["pytest"])
+    run.expect(symptom="user_error")
+
+
+def test_torch_that_cannot_be_imported_at_all_is_the_hosts_lack(faultinject, monkeypatch, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('libcudnn.so.9: no such file')")
+    host.require_torch()
+    monkeypatch.syspath_prepend(tmp_path)
+
+    with pytest.raises(pytest.skip.Exception, match="libcudnn"):
+        faultinject.run(needs_cuda, env={"OMP_FOR_A_NEW_SERVER": "1"})

@@ -197,3 +197,12 @@ def test_exception_in_a_plain_multiprocessing_child_is_traced_to_its_line(faulti
 
     run.expect(status="failed", symptom="user_error", culprits=[0])
     assert (run.rank(0).fate, run.rank(0).where) == ("raised", "work at forking.py:4")
+
+
+def test_run_without_ranks_meets_no_expectation_even_when_read_back():
+    run = hangsim.inject(["true"])
+
+    for each in (run, hangsim.Run.from_json(run.to_json())):
+        with pytest.raises(AssertionError, match="no rank was seen"):
+            each.expect(status="completed")
+    assert not run.agrees_with(run)

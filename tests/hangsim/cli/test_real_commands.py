@@ -1,6 +1,7 @@
 """run, crosscheck, inject and doctor, as a user calls them."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -67,6 +68,34 @@ def test_json_is_alone_on_standard_output_and_an_unfired_fault_fails(hangsim):
 
 
 @pytest.mark.parametrize(
+    "words",
+    [
+        "inject --expect status=completed -- true",
+        "inject --expect culprits=none -- python -I -c pass",
+        "inject --expect status=failed -- false",
+        "inject --expect status=hung --deadline 200ms -- sleep 600",
+        "inject --fault 'shm_quota size=1MiB' -- true",
+        "record -o job.yaml -- true",
+    ],
+)
+def test_no_check_holds_for_a_command_without_ranks(hangsim, words):
+    done = hangsim(*shlex.split(words))
+
+    assert done.returncode == 1
+    assert "no rank was seen" in done.stderr
+
+
+def test_job_that_was_seen_in_part_is_not_known_to_have_completed(hangsim, monkeypatch):
+    for name, value in (ONE_RANK | {"WORLD_SIZE": "3"}).items():
+        monkeypatch.setenv(name, value)
+
+    done = hangsim("inject", "--json", "--expect", "status=completed", "python", "-c", "pass")
+
+    assert (done.returncode, json.loads(done.stdout)["unseen"]) == (1, [1, 2])
+    assert "nothing was seen of ranks 1-2" in done.stderr
+
+
+@pytest.mark.parametrize(
     ("words", "status", "way_out"),
     [
         (["run", "rank0-slow-load", "--backend", "nccl"], 3, "nccl-emulated"),
@@ -74,6 +103,10 @@ def test_json_is_alone_on_standard_output_and_an_unfired_fault_fails(hangsim):
         (["run", "rank0-slow-load", "--ranks", "1"], 2, "Give --ranks 2"),
         (["run", "rank0-slow-load", "--time-scale", "0"], 2, "above 0"),
         (["run", "rank0-slow-load", "--logs", "/dev/null/logs"], 2, "can be written"),
+        (["run", "rank0-slow-load", "--set", "stack.env.TORCH_LOGS=bad"], 2, "job's variables"),
+        (["inject", "--fault", "watchdog_stall", "true"], 2, "nccl-emulated"),
+        (["inject", "--fault", "kernel_hang", "true"], 3, "nccl-emulated"),
+        (["inject", "--fault", "partition", "--run-dir", "shared", "true"], 2, "freeze"),
         (["inject", "--fault", "kill"], 2, "needs a command"),
         (["inject", "--", "no-such-launcher"], 2, "no such command"),
     ],
@@ -84,6 +117,13 @@ def test_what_cannot_be_done_is_refused_with_a_way_out(hangsim, words, status, w
     assert (done.returncode, done.stdout) == (status, "")
     assert way_out in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_scenarios_variable_that_stops_torchrun_is_bad_input(hangsim):
+    done = hangsim("run", "rank0-slow-load", "--set", "stack.env.PET_TEE=x")
+
+    assert done.returncode == 2
+    assert "Check the variables in stack.env" in done.stderr
 
 
 def test_doctor_says_what_a_host_without_namespaces_can_do(hangsim, monkeypatch):
