@@ -31,6 +31,8 @@ _STORE_BARRIER = "Timed out initializing process group in store based barrier on
 _NO_SERVER = "The client socket has timed out after %s while trying to connect to ({host}, {port})."
 _CALL_FAILED = "NCCL error in: {source}, {error}"
 _SHM = "Error while creating shared memory segment /dev/shm/nccl-{segment} (size {size})"
+_REFUSED = "returned Connection refused, exceeded error retry count"
+_REFUSED_BY = f"connect to {{address}} {_REFUSED} after 35 attempts"
 _CUDA = (
     "CUDA error: {error}\nCUDA kernel errors might be asynchronously reported at some other API "
     "call, so the stacktrace below might be incorrect.\n"
@@ -147,6 +149,12 @@ FORMATS = (
         "last enqueued work: {enqueued}, last completed work: {completed}",
     ),
     Format(
+        "work_status",
+        "2.13",
+        "{prefix} failure detected by watchdog at work sequence id: {seq} PG status: "
+        "last enqueued work: {enqueued}, last started work: -1, last completed work: {completed}",
+    ),
+    Format(
         "operations_failed",
         "2.0",
         "Some NCCL operations have failed or timed out. Due to the asynchronous nature of CUDA "
@@ -236,11 +244,16 @@ FORMATS = (
     Format("shm_full", "2.0", _SHM),
     Format("shm_full", "2.7", _SHM + ", error: No space left on device (28)"),
     Format("socket_closed", "2.0", "socketProgress: Connection closed by remote peer {address}"),
+    Format("socket_refused", "2.0", "Net : Connect to {address} failed : Connection refused"),
+    # These retry on the socket that was refused, to which Linux answers ECONNABORTED.
     Format(
         "socket_refused",
-        "2.0",
-        "socketStartConnect: Connect to {address} failed : Connection refused",
+        "2.1",
+        "socketStartConnect: Connect to {address} failed : Software caused connection abort",
     ),
+    Format("socket_refused", "2.7", f"socketPollConnect: connect {_REFUSED} (35)"),
+    Format("socket_refused", "2.8", f"socketPollConnect: {_REFUSED_BY}"),
+    Format("socket_refused", "2.12", f"ncclOsSocketPollConnect: {_REFUSED_BY}"),
     Format(
         "ib_completion",
         "2.0",
@@ -338,7 +351,7 @@ FORMATS = (
     ),
     Format("torchrun_report", "2.0", _REPORT, _CHILD_FAILED),
     Format("torchrun_worker", "2.0", _WORKER % ""),
-    Format("torchrun_worker", "2.13", _WORKER % " {signal_name}"),
+    Format("torchrun_worker", "2.12", _WORKER % " {signal_name}"),
     Format(
         "rendezvous_timeout",
         "2.0",

@@ -39,11 +39,16 @@ def _worded(name: str) -> list[str]:
 
 
 _PROGRESS = "last enqueued NCCL work: {enqueued}, last completed NCCL work: {completed}"
+_NO_PATH = ("No route to host", "Connection timed out", "Network is unreachable")
+
+SCHEDULER_ENDS = ("time_limit", "preempted", "requeued")
+"""The signs of a job that was ended for the scheduler's own reasons, whatever state it was in."""
 
 # Of the signs in one message the first here decides: messages quote the errors that they wrap.
 SIGNS = (
     Sign("mismatch", "mismatch", "Detected mismatch between collectives", role="wrapper"),
     Sign("gloo_size", "mismatch", "op.preamble.length <= op.nbytes"),
+    Sign("nccl_size", "mismatch", "message truncated : receiving"),
     Sign(
         "shm_full",
         "shm_exhausted",
@@ -121,6 +126,7 @@ SIGNS = (
         "store_warning",
         "store_lost",
         "Failed to check the should dump flag on TCPStore",
+        "TCPStore check for dump key",
         "recvValue failed on SocketImpl",
         "recvValueWithTimeout failed on SocketImpl",
         "recvVector failed on SocketImpl",
@@ -164,6 +170,20 @@ SIGNS = (
         "NET/IB : Got completion from peer {address}",
         "NET/IB : Got completion",
     ),
+    Sign(
+        "unreachable",
+        "network_error",
+        *(f"returned {error}, exceeded error retry count" for error in _NO_PATH),
+        *(f"onnect to {{_}}> failed : {error}" for error in _NO_PATH),
+        "Connect: exceeded timeouts",
+    ),
+    Sign(
+        "socket_refused",
+        "peer_lost",
+        "returned Connection refused, exceeded error retry count",
+        "Net : Connect to {_}> failed : Connection refused",
+        "Connect: exceeded retries",
+    ),
     Sign("gloo_refused", "network_error", "connectFullMesh failed", role="wrapper"),
     Sign(
         "socket_closed",
@@ -196,7 +216,14 @@ SIGNS = (
         "ddress already in use",
         "server socket has failed to listen on any local network address",
     ),
-    Sign("duplicate_gpu", "setup_error", "Duplicate GPU detected"),
+    Sign(
+        "duplicate_gpu",
+        "setup_error",
+        "Duplicate GPU detected",
+        "Multiple Ranks are using the same GPU",
+    ),
+    Sign("no_algorithm", "setup_error", "no algorithm/protocol available"),
+    Sign("invalid_variable", "setup_error", "Invalid value for environment variable"),
     Sign(
         "not_initialised",
         "setup_error",
@@ -204,7 +231,10 @@ SIGNS = (
         *_worded("unknown_group"),
     ),
     Sign("loader_killed", "killed", "is killed by signal: Killed"),
-    Sign("time_limit", "killed", "DUE TO TIME LIMIT", "DUE TO PREEMPTION", role="alone"),
+    Sign("time_limit", "killed", "DUE TO TIME LIMIT", role="alone"),
+    Sign("preempted", "killed", "DUE TO PREEMPTION", role="alone"),
+    Sign("requeued", "killed", "DUE TO JOB REQUEUE", role="alone"),
+    Sign("node_failure", "killed", "DUE TO NODE FAILURE", "error: Node failure on", role="alone"),
     Sign(
         "host_oom",
         "killed",
@@ -222,6 +252,7 @@ SIGNS = (
         "no_interface",
         "network_error",
         "socketStartConnect: Connect to {address}",
+        "Connect: connect to {address}",
         "Bootstrap : no socket interface found",
         "Unable to find address for",
         weak=True,
@@ -282,6 +313,13 @@ SIGNS = (
         weak=True,
     ),
     Sign(
+        "monitor_spared",
+        "collective_timeout",
+        "have terminated the process {_}due to collective timeout",
+        weak=True,
+    ),
+    Sign("task_failure", "killed", "DUE TO TASK FAILURE", role="alone", weak=True),
+    Sign(
         "stopped",
         "killed",
         "Received {_}death signal",
@@ -308,7 +346,9 @@ SIGNS = (
         _PROGRESS,
         _PROGRESS.capitalize().replace("nccl", "NCCL"),
         _PROGRESS.replace("NCCL ", ""),
+        _PROGRESS.replace("NCCL ", "").replace(", ", ", last started work: {_}, "),
     ),
+    Sign("monitor_disabled", None, "monitor thread is disabled, but would", role="wrapper"),
     Sign("own_dump", None, "from this local rank"),
     Sign("dump_sender", None, "from rank {sender} and we will"),
     Sign("async_error", None, "raised the following async exception", role="wrapper"),

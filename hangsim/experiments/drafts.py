@@ -101,6 +101,12 @@ class Drafts:
                     [*self._calls(1), {"op": "work", "takes": "1m"}, self._call()],
                     [{"fault": "kill", "ranks": self.culprit, "at": "work"}],
                 )
+            case "setup_error" if shows("no_algorithm"):
+                yield Draft(
+                    "NCCL_ALGO allows only trees, and a broadcast has none.",
+                    [{"op": "init"}, {"op": "broadcast"}],
+                    stack={"backend": "nccl", "env": {"NCCL_ALGO": "Tree"}},
+                )
             case "setup_error":
                 yield Draft(
                     f"{who} skips init, which stands in for whatever went wrong in setting up.",

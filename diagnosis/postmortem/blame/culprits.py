@@ -48,6 +48,8 @@ def _failed_by_itself(inquiry: Inquiry) -> Verdict:
         return Exits(inquiry).left_silently() or Verdict("the first to exit is often a victim.")
     if failure.shows("port_in_use"):
         return Verdict("the log does not say which process holds the port.")
+    if failure.shows("no_algorithm", "invalid_variable"):
+        return Verdict("a setting is at fault, and any rank that has it fails so.")
     if failure.first.weak:
         return Verdict("its writer may be the victim of an error that is not in these logs.")
     ranks = RankSet(each.rank for each in failure.at_first if each.rank is not None)

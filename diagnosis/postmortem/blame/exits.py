@@ -1,5 +1,6 @@
 """Culprits from what launchers report. Their "root cause" is only the first exit that they saw."""
 
+from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS
 from hangsim.diagnosis.grammar import predicate
 from hangsim.scenarios import RankSet
 
@@ -25,7 +26,9 @@ class Exits:
 
     def killed(self) -> Verdict:
         failure = self._inquiry.failure
-        if failure.shows("time_limit"):
+        if failure.shows("node_failure"):
+            return Verdict("Slurm does not say which ranks ran on that node.")
+        if failure.shows(*SCHEDULER_ENDS):
             return Verdict("no rank had reported an error by then.")
         if failure.first.weak:
             return Verdict("watchdogs, launchers and people end victims in that way too.")

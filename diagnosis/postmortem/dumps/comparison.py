@@ -123,7 +123,11 @@ def _standstill(groups: list[_DumpedGroup], dumps: list[Dump]) -> Divergence | N
         if dumped.first in group.dumps and (entries := group.entries(dumped.first)):
             evidence.append(group.evidence(dumped.first, entries[max(entries)], "its last call"))
         reason = f"{dumped.label} never enqueued it, and had no other call pending."
-        verdict = Verdict(reason, dumped, "high", "absent", tuple(evidence))
+        if unheard := ranks - dumped:
+            reason += f" There is no dump of {unheard.label}, which may be at fault too."
+        verdict = Verdict(
+            reason, dumped, "medium" if unheard else "high", "absent", tuple(evidence)
+        )
     elif blame.reason == "awaited" and len(ranks) == 1 and len(dumps) > 1:
         reason = f"{ranks.label} alone left no dump, as happens to a rank that is dead or frozen."
         verdict = Verdict(reason, ranks, "medium", "absent", tuple(evidence))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hangsim.diagnosis.catalogue.phrases import squeezed
-from hangsim.diagnosis.catalogue.signs import SIGNS, Sign
+from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS, SIGNS, Sign
 from hangsim.scenarios import RankSet, Symptom
 from hangsim.scenarios.ranks import MAX_RANKS
 
@@ -32,7 +32,7 @@ _EXCEPTION = re.compile(
 _FRAME = re.compile(r"\.py,line\d")
 _CALL = re.compile(r"distributed_c10d\.py,line\d{1,7},in([a-z_]{1,24})")
 _LAUNCHERS = frozenset(
-    {"time_limit", "host_oom", "stopped"}.union(
+    {*SCHEDULER_ENDS, "node_failure", "task_failure", "host_oom", "stopped"}.union(
         sign.name
         for sign in SIGNS
         if sign.name.startswith(("torchrun_", "deepspeed_", "srun_", "spawn_", "mpirun_"))

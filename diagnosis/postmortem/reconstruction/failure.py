@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 from dataclasses import dataclass
 
+from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS
 from hangsim.diagnosis.causality import LOGGED, WAITING
 from hangsim.scenarios import Symptom
 
@@ -119,8 +120,16 @@ def weighed(transcript: Transcript, notes: list[str]) -> list[Sighting]:
 
 def first_failure(sightings: list[Sighting]) -> Failure | None:
     errors = [each for each in sightings if each.symptom]
-    # The scheduler ends a job that something else has stopped.
-    strong = [each for each in errors if not each.weak and not each.shows("time_limit")]
+    # The scheduler ends a job that something else has stopped. But its signals break connections.
+    ends = {each.file: each.place for each in reversed(errors) if each.shows(*SCHEDULER_ENDS)}
+    strong = [
+        each
+        for each in errors
+        if not (each.weak or each.shows(*SCHEDULER_ENDS))
+        and not (each.place > ends.get(each.file, each.place) and LOGGED.may_echo(each.symptom))
+    ]
+    if ends and not strong:
+        strong = [each for each in errors if each.shows(*SCHEDULER_ENDS)]
     candidates = strong or [each for each in errors if not each.weak] or errors
     by_symptom = {
         symptom: alike
@@ -206,7 +215,7 @@ def _weigh_exits(sightings: list[Sighting]) -> None:
     exited: set[str] = set()
     for each in sightings:
         process = each.file, each.fields.get("pid")
-        if each.shows("stopped", "time_limit"):
+        if each.shows("stopped", "node_failure", *SCHEDULER_ENDS):
             stopped.add(each.file)
         elif each.symptom == "rendezvous_timeout" and each.file in exited:
             each.weak = True

@@ -1,5 +1,7 @@
 """What to try after each kind of failure, and what to collect where the logs cannot tell."""
 
+import re
+
 from ..result import Diagnosis
 
 _STACK = "While it hangs, see where {who} is: py-spy dump --pid PID."
@@ -18,6 +20,11 @@ _RECORDER = (
     "TORCH_NCCL_DUMP_ON_TIMEOUT=1), and diagnose them with the logs."
 )
 _EVERY_RANK = "Collect every node's log, or each rank's own: torchrun --log-dir DIR --tee 3."
+_MONITOR = (
+    "TORCH_NCCL_ENABLE_MONITORING is off, so torch's monitor did not end the process. Set it to 1."
+)
+_VARIABLE = re.compile(r"environment variable:? (\w{1,80})")
+_NO_RANK_TO_FIND = {"no_algorithm", "invalid_variable", "node_failure", "preempted", "requeued"}
 
 # A message's own remedies come before its symptom's.
 _BY_SIGN = {
@@ -27,6 +34,33 @@ _BY_SIGN = {
     "port_in_use": ["Choose another MASTER_PORT, or end the job that still holds this one."],
     "duplicate_gpu": ["Call torch.cuda.set_device(local_rank) before the first collective."],
     "not_initialised": ["Call init_process_group on every rank before any other call."],
+    "no_algorithm": [
+        "Unset NCCL_ALGO and NCCL_PROTO, or allow Ring too: NCCL_ALGO=Tree,Ring. Only all_reduce "
+        "has a tree, and from NCCL 2.24 the other collectives do not fall back."
+    ],
+    "invalid_variable": [
+        "Correct or unset {variable}. torch takes 0 or 1 for a flag, and a whole number without a "
+        "unit for a mode or a time."
+    ],
+    "node_failure": [
+        "Find the node in srun's \"Node failure on\" or in slurmctld's log: the CANCELLED line "
+        "names only the node that printed it. Resubmit with --exclude=NODE, and report the node."
+    ],
+    "preempted": [
+        "Resume from a checkpoint under sbatch --requeue, or use a partition or QOS that is not "
+        "preempted."
+    ],
+    "requeued": [
+        "See why with sacct --duplicates -j JOB: a preemption, a failed node or scontrol requeue. "
+        "The job starts again, so let it resume from a checkpoint."
+    ],
+    "task_failure": ["Find the first task that srun reports, and read the end of its own log."],
+    "socket_refused": [
+        "Nothing listened at that address. Find out whether {who} had ended, and why.",
+        "After a restart it may be the last attempt's, from an old NCCL id in the store: use the "
+        "c10d rendezvous with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.",
+        "If the address is not the peer's, or a firewall rejects it, set NCCL_SOCKET_IFNAME.",
+    ],
     "time_limit": [
         "If the job was still training, ask for more time. If not, it hung where no timer runs: "
         "py-spy dump --pid PID on each rank shows where."
@@ -97,7 +131,7 @@ def next_steps(diagnosis: Diagnosis, *, knows_world: bool) -> list[str]:
     steps = steps or _BY_SYMPTOM[diagnosis.symptom]
     if diagnosis.cause in ("mismatch", "cycle"):
         steps = [_SAME_CALLS] + [_DETAIL] * ("mismatch" not in diagnosis.signs)
-    if not diagnosis.culprits:
+    if not diagnosis.culprits and _NO_RANK_TO_FIND.isdisjoint(diagnosis.signs):
         if diagnosis.symptom == "collective_timeout":
             gloo = diagnosis.backend == "gloo"
             steps = ["While it hangs, compare the ranks' stacks: py-spy dump --pid PID."]
@@ -109,4 +143,7 @@ def next_steps(diagnosis: Diagnosis, *, knows_world: bool) -> list[str]:
     who = "each culprit" if diagnosis.culprits else "the rank"
     if len(diagnosis.culprits) == 1:
         who = f"rank {diagnosis.culprits[0]}"
-    return [step.format(who=who) for step in steps]
+    named = (match[1] for each in diagnosis.evidence if (match := _VARIABLE.search(each.text)))
+    variable = next(named, "the variable that the message names")
+    steps = steps + [_MONITOR] * ("monitor_disabled" in diagnosis.signs)
+    return [step.format(who=who, variable=variable) for step in steps]

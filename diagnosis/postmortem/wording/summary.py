@@ -18,9 +18,12 @@ _HAPPENED = {
     "oom": "ran out of GPU memory",
     "cuda_error": "had a CUDA error",
     "gloo_size": "got a message of another size than expected",
+    "nccl_size": "got a message of another size than expected{call}",
     "mismatch": "found that the calls differed{call}",
     "port_in_use": "found the store's port taken",
     "duplicate_gpu": "shared a GPU with another rank",
+    "no_algorithm": "found no NCCL algorithm that its settings allow{call}",
+    "invalid_variable": "had an environment variable with a value that torch cannot read",
     "setup_error": "failed while setting up torch.distributed",
     "user_error": "raised {exception}",
     "loader_killed": "had a DataLoader worker killed",
@@ -33,7 +36,15 @@ _HAPPENED = {
     "id_fetch": "waited{length} for the group's NCCL id",
     "store_timeout": "waited{length} for a key in the store",
     "collective_timeout": "waited{length}{call}",
+    "socket_refused": "had a connection to a peer refused{call}",
     "peer_lost": "lost the connection to a peer{call}",
+}
+_BY_SCHEDULER = {
+    "node_failure": "The scheduler ended the job, as one of its nodes had failed",
+    "time_limit": "The scheduler ended the job",
+    "preempted": "The scheduler preempted the job",
+    "requeued": "The scheduler requeued the job",
+    "task_failure": "The scheduler ended the job, as one of its tasks had failed",
 }
 _NCCL_SIGNS = ("work", "id_fetch", "dump_signal", "teardown", "watchdog_stuck", "call_failed")
 
@@ -50,6 +61,7 @@ def summarise(inquiry: Inquiry) -> Diagnosis:
         alike = [each for each in inquiry.sightings if each.symptom == failure.symptom]
         limits = map(_timeout_s, (call.sighting, *failure.sightings, *alike))
         timeout_s = next(filter(None, limits), None)
+    monitor = {"monitor_disabled" for each in inquiry.sightings if each.shows("monitor_disabled")}
     return Diagnosis(
         symptom=failure.symptom,
         explanation=_what_happened(inquiry, timeout_s, op, seq),
@@ -61,7 +73,7 @@ def summarise(inquiry: Inquiry) -> Diagnosis:
         launcher=roster.launcher,
         evidence=[failure.first.as_evidence("the first failure")],
         echoes=failure.echoes,
-        signs=frozenset().union(*(each.signs for each in failure.sightings)),
+        signs=frozenset().union(*(each.signs for each in failure.sightings), monitor),
         torch=_newest_torch(failure),
     )
 
@@ -84,8 +96,9 @@ def _what_happened(
     inquiry: Inquiry, timeout_s: float | None, op: str | None, seq: int | None
 ) -> str:
     failure, first = inquiry.failure, inquiry.failure.first
-    if first.shows("time_limit"):
-        return "The scheduler ended the job"
+    for sign, words in _BY_SCHEDULER.items():
+        if failure.shows(sign):
+            return words
     if first.shows("host_oom"):
         return "A process was killed for the host memory that it used"
     if code := exit_code(first):

@@ -72,6 +72,12 @@ def test_rank_that_never_enqueued_the_call_is_the_culprit(tmp_path):
     assert (diagnosis.seq, diagnosis.timeout_s) == (2, 600)
 
 
+def test_absent_rank_is_not_surely_the_culprit_while_another_left_no_dump(tmp_path):
+    diagnosis = dumped(tmp_path, {0: STUCK, 1: DONE, 2: STUCK})
+    assert (diagnosis.culprits, diagnosis.confidence) == ([1], "medium")
+    assert "no dump of rank 3" in diagnosis.explanation
+
+
 def test_rank_that_waits_in_another_group_is_a_victim(tmp_path):
     in_pair = [*DONE, entry(1, group="2", done=False)]
     assert dumped(tmp_path, {0: STUCK, 1: STUCK, 2: in_pair, 3: DONE}).culprits == [3]
