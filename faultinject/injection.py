@@ -114,7 +114,9 @@ def command_job(
 ) -> JobSpec:
     """A job that runs the command as it is."""
     words = _command(command, os.environ)
-    return _job(shlex.join([os.path.basename(words[0]), *words[1:]]), words, backend, deadline)
+    line = shlex.join([os.path.basename(words[0]), *words[1:]])
+    # Bytes that the locale could not decode would not go into JSON.
+    return _job(os.fsencode(line).decode(errors="replace"), words, backend, deadline)
 
 
 def refuse_missing_gpu(run: ObservedRun) -> None:

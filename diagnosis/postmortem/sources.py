@@ -39,6 +39,8 @@ _NOT_TEXT = {
     b"\xff\xd8\xff": "a picture",
     b"%PDF": "a PDF",
 }
+# These quote errors without their writers, and may be of an earlier run.
+_RESULT = re.compile(rb'\{\s*("version": 1,\s*"scenario":|"traceEvents":)')
 # Found in a run's folder beside its logs. Source code would be full of the messages that we seek.
 _NOT_LOGS = frozenset(
     [
@@ -124,6 +126,8 @@ class InputFile:
         for magic, what in _NOT_TEXT.items():
             if first.startswith(magic):
                 raise Unreadable(f"{self.name}: this is {what}. Name a text log, or unpack it.")
+        if not self.named and _RESULT.match(first):
+            raise Unreadable(f"{self.name}: this is a saved Run or a trace. Name a text log.")
         content = itertools.chain([first], chunks)
         # PowerShell redirects to UTF-16. Only a byte order mark is believed: going by the text,
         # the library takes some UTF-8 logs with a few stray bytes for Chinese in UTF-16.
@@ -158,6 +162,21 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
     return list(found.values())
 
 
+def would_find(paths: Iterable[str], file: Path) -> bool:
+    """Whether a file, once it is there, would be taken for a log in one of these folders."""
+    real = Path(os.path.realpath(file))
+    folders = (os.path.realpath(path) for path in paths if os.path.isdir(path))
+    return any(
+        _may_be_log(real) and all(part[0] != "." for part in real.relative_to(folder).parts)
+        for folder in folders
+        if real.is_relative_to(folder)
+    )
+
+
+def _may_be_log(path: Path) -> bool:
+    return not path.name.startswith(".") and path.suffix not in _NOT_LOGS
+
+
 def _files_in(folder: str) -> Iterator[Path]:
     count = 0
     for parent, folders, names in os.walk(folder):
@@ -165,7 +184,7 @@ def _files_in(folder: str) -> Iterator[Path]:
         for name in sorted(names, key=_by_number):
             path = Path(parent, name)
             # Not a pipe, which would block: torch keeps one for dump requests beside its dumps.
-            if name[0] != "." and path.suffix not in _NOT_LOGS and os.path.isfile(path):
+            if _may_be_log(path) and os.path.isfile(path):
                 count += 1
                 if count > MOST_FILES:
                     raise ScenarioError(

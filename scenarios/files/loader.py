@@ -101,7 +101,7 @@ def _document(source: Source) -> Document:
             f"{document.source}:1: this is no scenario: {found}. A scenario has cluster and "
             "program; `hangsim show rank0-slow-load` prints one."
         )
-    document.data.setdefault("name", Path(source).stem)
+    document.data.setdefault("name", os.fsencode(Path(source).stem).decode(errors="replace"))
     return document
 
 

@@ -12,7 +12,7 @@ import typer
 from rich.text import Text
 
 from hangsim.reports import terminal
-from hangsim.scenarios import RankSet
+from hangsim.scenarios import RankSet, ScenarioError
 
 from ..files import ForceOption, check_outputs, save_scenario
 from ..options import JsonOption
@@ -50,6 +50,10 @@ def diagnose(
     if output:
         inputs = (each.path or "/dev/stdin" for each in sources.find(paths))
         check_outputs(inputs, scenario=output, force=force)
+        if sources.would_find(paths, output):
+            raise ScenarioError(
+                f"-o {output}: it would be read as one of the logs. End its name in .yaml."
+            )
     with share_done("Reading") as progress:
         diagnosis = postmortem.diagnose(paths, world_size=world_size, progress=progress)
     scenario = _write_scenario(diagnosis, output, force) if output else None

@@ -11,6 +11,7 @@ import pytest
 from hangsim import diagnose
 from hangsim.cli import main
 
+ASCII_ONLY = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 PRECIOUS = "REAL JOB LOG\n"
 
 
@@ -55,7 +56,8 @@ def test_real_jobs_log_is_refused_before_any_work(hangsim, line):
 
 
 def test_diagnosis_is_of_the_latest_run_into_a_folder(hangsim):
-    hangsim("simulate rank0-slow-load --logs logs --html logs/run.html --trace logs/run.json")
+    first = hangsim("simulate rank0-slow-load --json --logs logs --trace logs/trace.json")
+    Path("logs/run.json").write_text(first.stdout)
     assert hangsim("simulate rank0-evaluates --logs logs").returncode == 0
 
     found = diagnose("logs")
@@ -84,6 +86,7 @@ def test_diagnosis_is_of_the_latest_run_into_a_folder(hangsim):
         ("record --force -o mine.txt -- sh -c true<mine.txt", "already uses"),
         ("record --force -o twin -- python train.py", "already uses"),
         ("diagnose . -o mine.txt --force", "already uses"),
+        ("diagnose . -o rank1.log --force", "would be read as one of the logs"),
         ("diagnose mine.txt -o link --force", "already uses"),
         ("diagnose train.py -o twin --force", "already uses"),
     ],
@@ -137,10 +140,21 @@ def test_text_beyond_the_locale_is_escaped(tmp_path, words):
     name = "größe-✓-🚀"
     job = f"name: {name}\ncluster: {{nodes: 1, ranks_per_node: 2}}\nprogram: [{{op: init}}]\n"
     (tmp_path / "job.yaml").write_text(job, encoding="utf-8")
-    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ascii_only = os.environ | ASCII_ONLY
 
     command = [sys.executable, "-m", "hangsim", *words.split()]
     done = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, text=True)
 
     assert (done.returncode, done.stderr) == (0, "")
     assert "--json" not in words or json.loads(done.stdout)["scenario"] == name
+
+
+@pytest.mark.parametrize("words", ["simulate --json größe.yaml", "inject --json echo größe"])
+def test_argument_beyond_the_locale_reaches_json(tmp_path, words):
+    job = "cluster: {nodes: 1, ranks_per_node: 2}\nprogram: [{op: init}]\n"
+    (tmp_path / "größe.yaml").write_text(job)
+
+    command = [sys.executable, "-m", "hangsim", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | ASCII_ONLY, capture_output=True)
+
+    assert "größe" in json.loads(done.stdout)["scenario"]
