@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
+from hangsim.scenarios import Settings
 from hangsim.scenarios.pytorch.nccl import WatchdogRules
+from hangsim.scenarios.pytorch.restarts import OWN_STORE
 
 Code = Literal[
     "blocking_wait",
@@ -16,6 +18,10 @@ Code = Literal[
     "nobody_waits",
     "exit_barrier_expired",
     "calls_differ",
+    "restarts_alone",
+    "old_keys",
+    "counts_differ",
+    "old_dump_signal",
 ]
 
 _WORDS: dict[Code, str] = {
@@ -33,6 +39,27 @@ _WORDS: dict[Code, str] = {
     # In a timeline, and as an explanation.
     "exit_barrier_expired": "had its agent leave, as exit_barrier ran out",
     "calls_differ": "At one sequence number, {calls}.",
+    # Why a restart may not bring the job back.
+    "restarts_alone": (
+        "With the static rendezvous a node restarts alone, and the other nodes are not told."
+    ),
+    "old_keys": (
+        "Restarted ranks find the last attempt's addresses and NCCL ids in torchrun's store, and "
+        "dial processes that are gone."
+    ),
+    "counts_differ": (
+        "Each torchrun agent counts its own restarts, so keys that are named after that count "
+        "differ from node to node."
+    ),
+    "old_dump_signal": (
+        "A watchdog's signal to dump stays in torchrun's store, and aborts the restarted ranks "
+        "one heartbeat timeout later."
+    ),
+}
+_CURES = {
+    "stack.rendezvous": "give torchrun --rdzv-backend=c10d",
+    f"stack.env.{OWN_STORE}": f"set {OWN_STORE}=1",
+    "stack.keys_per_attempt": "drop the PrefixStore for each attempt",
 }
 
 
@@ -59,6 +86,13 @@ def why_watchdog_ends_nothing(rules: WatchdogRules) -> Reason | None:
     if rules.ends == "nothing":
         return reason("errors_unhandled", source=rules.mode_source)
     return None
+
+
+def restart_warnings(settings: Settings, nodes: int) -> list[str]:
+    """Why torchrun's restart may fail on this stack, and then the cure. Empty if it is sound."""
+    hazards = settings.restart_hazards(nodes)
+    cure = [_CURES[key] for key in settings.restart_cure]
+    return [*map(reason, hazards), f"To restart safely, {', and '.join(cure)}."] if hazards else []
 
 
 def _keep_code(words: object, validate: ValidatorFunctionWrapHandler) -> object:

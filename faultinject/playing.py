@@ -106,7 +106,7 @@ def backend_for(scenario: Scenario, asked: str | None) -> BackendName:
     host.require_torch()
     if asked is not None:
         return backends.parse(asked)
-    if scenario.stack.backend == "gloo":
+    if scenario.stack.transport == "gloo":
         return "gloo"
     return "nccl" if host.nccl() else "nccl-emulated"
 
@@ -194,7 +194,7 @@ def _patience_s(shrunk: Shrunk, settings: Settings, is_patient: bool) -> float:
     """Time enough for the job to finish, or else for every timer to have its say."""
     scenario, scale = shrunk.scenario, shrunk.time_scale
     timers_s = 3 * max(timeouts(scenario)) + max([f.after or 0 for f in scenario.faults], default=0)
-    if scenario.stack.backend == "nccl":
+    if scenario.stack.transport == "nccl":
         timers_s += 2 * settings.watchdog.pause_s + 3 * (
             settings.watchdog.heartbeat.value_s if settings.watchdog.heartbeat else 0
         )

@@ -35,7 +35,7 @@ def _cluster_and_stack(scenario: Scenario) -> Iterator[Mistake]:
     if scenario.world_size > MAX_RANKS:
         problem = f"{scenario.world_size:,} ranks are too many. The limit is {MAX_RANKS:,}."
         yield Mistake(("cluster", "nodes"), problem)
-    if stack.eager_init and stack.backend == "nccl" and not facts(stack.torch).eager_init:
+    if stack.eager_init and stack.transport == "nccl" and not facts(stack.torch).eager_init:
         problem = f"torch {stack.torch} has no device_id. Use torch 2.3 or later, or leave it out."
         yield Mistake(("stack", "eager_init"), problem)
     if stack.max_restarts and not LAUNCHERS[stack.launcher].has_agents:
@@ -130,7 +130,7 @@ def _faults(scenario: Scenario) -> Iterator[Mistake]:
     for index, fault in enumerate(scenario.faults):
         path = ("faults", index)
         yield from _in_range(scenario, fault.ranks, (*path, "ranks"))
-        if fault.needs_nccl and scenario.stack.backend != "nccl":
+        if fault.needs_nccl and scenario.stack.transport != "nccl":
             problem = f"gloo has no kernels and no watchdog, so no {fault.fault}. Use hang."
             yield Mistake((*path, "fault"), problem)
         if fault.optimizer_step is not None:

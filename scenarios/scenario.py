@@ -1,14 +1,14 @@
 """A scenario: a cluster, a software stack, a program that every rank runs, and faults."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from .errors import quoted
 from .expectation import Expectation
 from .faults import AnyFault
-from .fields import Count, Limit, Model, Natural, Size, spelled
+from .fields import Count, Limit, Model, Natural, Size, choose, spelled, squashed
 from .groups import GroupSpec, Layout
 from .hardware import Hardware
 from .pytorch.launchers import LAUNCHERS
@@ -18,7 +18,8 @@ from .steps import Step
 
 FORMAT_VERSION = 1
 
-Backend = Literal["nccl", "gloo"]
+Backend = Literal["nccl", "gloo", "cuda:nccl,cpu:gloo", "cuda:nccl", "cpu:gloo", "undefined"]
+"""What is passed to init_process_group. `undefined` is what torch makes of none."""
 if TYPE_CHECKING:
     Launcher = str
 else:
@@ -36,6 +37,13 @@ def _format_version(value: object) -> int:
             "A newer file needs a newer hangsim."
         )
     return FORMAT_VERSION
+
+
+def _backend(value: object) -> str:
+    """torch takes the devices in any order."""
+    in_order = ",".join(sorted(squashed(value).split(","), reverse=True))
+    is_known = in_order in get_args(Backend)
+    return choose(in_order if is_known else value, get_args(Backend), "a backend")
 
 
 def _torch(value: object) -> str:
@@ -73,20 +81,25 @@ class Cluster(Model):
 class Stack(Model):
     """The software: torch's release, its backend, the launcher and their variables."""
 
-    backend: Annotated[Backend, spelled(Backend, "a backend")] = "nccl"
+    backend: Annotated[Backend, BeforeValidator(_backend)] = "nccl"
     torch: Annotated[str, BeforeValidator(_torch), WithJsonSchema(_SCALAR)] = NEWEST
     launcher: Annotated[Launcher, spelled(Launcher, "a launcher")] = "torchrun"
     rendezvous: Annotated[Rendezvous, spelled(Rendezvous, "a rendezvous")] = "static"
     eager_init: bool = Field(False, description="Whether init gets a device_id.")
     max_restarts: Annotated[Natural, Field(le=1000)] = 0
     keys_per_attempt: bool = Field(
-        False, description="Whether the script gives each attempt a PrefixStore of its own."
+        False, description="Whether the script puts TORCHELASTIC_RESTART_COUNT in a PrefixStore."
     )
     env: Annotated[
         dict[str, str],
         BeforeValidator(_variables),
         WithJsonSchema({"type": "object", "additionalProperties": _SCALAR}),
     ] = Field(default_factory=dict)
+
+    @property
+    def transport(self) -> Literal["nccl", "gloo"]:
+        """What carries the job's tensors. They are on the GPU, unless there is only gloo."""
+        return "gloo" if self.backend in ("gloo", "cpu:gloo") else "nccl"
 
 
 class Timeouts(Model):

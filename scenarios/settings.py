@@ -1,18 +1,22 @@
 """The timeouts and modes in force: the scenario's, else a variable's, else the release's."""
 
 from .pytorch.launchers import launcher_rules
-from .pytorch.nccl import nccl_rules
+from .pytorch.nccl import debugs_in_detail, nccl_rules
+from .pytorch.restarts import OWN_STORE, Hazard, RestartRules
 from .pytorch.timeouts import SET_TIMEOUT, Timeout
 from .pytorch.variables import Variables
 from .pytorch.versions import facts
 from .scenario import Stack, Timeouts
 from .steps import MonitoredBarrier, NewGroup, SetTimeout, Step
 
+_INIT_BARRIER = "TORCH_DIST_INIT_BARRIER"
+_SHUTDOWN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 _READ_BY_SOME_STACK = (
     "NCCL_RUNTIME_CONNECT",
     "SLURM_KILL_BAD_EXIT",
-    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE",
-    "TORCH_DIST_INIT_BARRIER",
+    "SLURM_WAIT",
+    OWN_STORE,
+    _INIT_BARRIER,
     "TORCH_NCCL_DUMP_ON_TIMEOUT",
     "TORCH_NCCL_ENABLE_MONITORING",
     "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC",
@@ -29,6 +33,17 @@ class Settings:
         self.facts = known = facts(stack.torch)
         self._timeouts = timeouts
         self._variables = variables = Variables(stack.env)
+
+        self.uses_nccl = stack.transport == "nccl"
+        self.gloo_beside_nccl = stack.backend == "cuda:nccl,cpu:gloo" or (
+            stack.backend == "undefined" and known.undefined_backend_has_gloo
+        )
+        """Whether each group has both. gloo then connects as the group is made."""
+        self.barrier_on_gloo = self.gloo_beside_nccl and not stack.eager_init
+        """With both backends and no device_id, a barrier is gloo's."""
+        self.can_set_timeout = bool(known.set_timeout_function) and (
+            self.uses_nccl or known.gloo_timeout_can_change
+        )
 
         self.process_group = self._given("process_group") or self._default("process_group")
         self.store = self._given("store") or Timeout(
@@ -54,15 +69,21 @@ class Settings:
             under_torchrun=self.launcher.has_agents,
         )
         self.watchdog = self.nccl.watchdog
-        self.init_barrier = known.init_barrier or variables.flag("TORCH_DIST_INIT_BARRIER", False)
-        self.debug_detail = variables.text("TORCH_DISTRIBUTED_DEBUG").upper() == "DETAIL"
+        self.init_barrier = known.init_barrier or variables.number(_INIT_BARRIER, 0) == 1
+        self.debug_detail = debugs_in_detail(variables)
         self.agent_hosts_store = self.launcher.has_agents and (
             stack.rendezvous == "static"
-            or (
-                known.agent_hosts_c10d_store
-                and not variables.flag("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", False)
-            )
+            or (known.agent_hosts_c10d_store and not variables.is_one(OWN_STORE))
         )
+        self.restart = RestartRules(
+            together=stack.rendezvous == "c10d",
+            keeps_store=self.agent_hosts_store,
+            prefixes_keys=stack.keys_per_attempt
+            or (self.agent_hosts_store and known.attempts_have_own_keys),
+        )
+        rejected = [name for name in variables.rejected if self.uses_nccl or name == _INIT_BARRIER]
+        self.rejected_variable = next(iter(rejected), None)
+        """One on whose value init raises."""
 
     def group_timeout(self, group: str, given_s: float | None) -> Timeout:
         """The timeout of a group that `new_group` makes."""
@@ -92,11 +113,18 @@ class Settings:
 
     @property
     def unused_variables(self) -> list[str]:
-        """Those in `stack.env` that this release ignores, or that the model does not know."""
-        return self._variables.unused
+        """Those that this release ignores or misreads, or that the model does not know."""
+        return self._variables.misread + self._variables.unused
 
     def why_unused(self, name: str) -> str:
         torch, prefix = self.stack.torch, self.facts.variable_prefix
+        if name in self._variables.misread:
+            return f"{self._variables.assignment(name)} is read as 0. Write it as a number: 1."
+        if name == _SHUTDOWN_TIMEOUT:
+            return (
+                f"{name} has no effect: torchrun heeds it only when it gets a signal itself. "
+                f"After a rank fails, the others always get {self.launcher.grace_s:.0f}s."
+            )
         if name == "NCCL_ASYNC_ERROR_HANDLING":
             return f"{name} has no effect: {self.watchdog.mode_source}, which comes first."
         renamed = prefix + name.removeprefix("TORCH_").removeprefix("NCCL_")
@@ -107,26 +135,28 @@ class Settings:
             return f"{name} has no effect on torch {torch} as this job sets it up."
         return f"{name} is not a variable that the model knows, so it has no effect here."
 
-    @property
-    def restart_finds_old_keys(self) -> bool:
-        """Whether the store still holds what the last attempt put there."""
-        has_own_keys = self.facts.attempts_have_own_keys or self.stack.keys_per_attempt
-        return self.agent_hosts_store and not has_own_keys
+    def restart_hazards(self, nodes: int) -> list[Hazard]:
+        signals_dump = self.uses_nccl and self.watchdog.runs and self.watchdog.signals_dump
+        return self.restart.hazards(nodes, signals_dump=signals_dump)
 
     @property
-    def old_keys_remedy(self) -> str:
-        return (
-            f"torch {self.stack.torch} restarts gloo ranks on a store that still holds their old "
-            "addresses. Use stack.rendezvous=c10d with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, or a "
-            "PrefixStore for each attempt (stack.keys_per_attempt)."
-        )
+    def restart_cure(self) -> dict[str, object]:
+        """The overrides under which all nodes restart together, on a store that is new."""
+        cure: dict[str, object] = {} if self.restart.together else {"stack.rendezvous": "c10d"}
+        if self.facts.agent_hosts_c10d_store and self.agent_hosts_store:
+            cure[f"stack.env.{OWN_STORE}"] = 1
+        return cure | ({"stack.keys_per_attempt": "false"} if self.stack.keys_per_attempt else {})
 
     def _given(self, name: str) -> Timeout | None:
         value_s = getattr(self._timeouts, name)
         return None if value_s is None else Timeout(name, value_s, f"timeouts.{name}")
 
     def _default(self, name: str) -> Timeout:
-        nccl = self.stack.backend == "nccl"
-        value_s = self.facts.nccl_timeout_s if nccl else self.facts.gloo_timeout_s
-        backend = "NCCL" if nccl else "gloo"
-        return Timeout(name, value_s, f"torch {self.stack.torch}'s default for {backend}")
+        """NCCL's default holds only where the backend is given as exactly "nccl"."""
+        stack, known = self.stack, self.facts
+        # With a device_id, torch fills in that device's backend.
+        is_filled_in = stack.backend == "undefined" and stack.eager_init
+        if stack.backend == "nccl" or (is_filled_in and not self.gloo_beside_nccl):
+            return Timeout(name, known.nccl_timeout_s, f"torch {stack.torch}'s default for NCCL")
+        backend = "gloo" if stack.backend == "gloo" else f'the backend "{stack.backend}"'
+        return Timeout(name, known.gloo_timeout_s, f"torch {stack.torch}'s default for {backend}")

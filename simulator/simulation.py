@@ -13,6 +13,7 @@ from hangsim.diagnosis import (
     explain,
     status_of,
 )
+from hangsim.diagnosis.reasons import restart_warnings
 from hangsim.scenarios import RankSet, Scenario, walk
 
 from .job import Job
@@ -126,10 +127,10 @@ def _notes(job: Job) -> Iterator[str]:
     stack = job.scenario.stack
     yield from map(job.settings.why_unused, job.settings.unused_variables[:3])
     ops = {step.op for _, step in walk(job.scenario.program)}
-    if stack.backend == "nccl" and "monitored_barrier" in ops:
+    if stack.transport == "nccl" and "monitored_barrier" in ops:
         yield "NCCL has no monitored_barrier; a gloo group of the same ranks is assumed."
-    if job.attempt and job.settings.restart_finds_old_keys and stack.backend == "gloo":
-        yield job.settings.old_keys_remedy
+    if job.attempt:
+        yield from restart_warnings(job.settings, job.scenario.cluster.nodes)
 
 
 def _seconds(time: int | None) -> float | None:

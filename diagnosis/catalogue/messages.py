@@ -206,6 +206,13 @@ FORMATS = (
         "2.2",
         "{prefix}Terminating the process after attempting to dump debug info, due to {reason}.",
     ),
+    Format(
+        "monitor_disabled",
+        "2.5",
+        "{prefix}ProcessGroupNCCL monitor thread is disabled, but would have terminated the "
+        "processafter attempting to dump debug info, due to {reason}.",
+    ),
+    Format("invalid_variable", "2.0", "Invalid value for environment variable: {name}", _RUNTIME),
     Format("nonblocking_timeout", "2.0", "NCCL timeout in: {source}", _BACKEND),
     Format("call_failed", "2.0", _CALL_FAILED, _BACKEND),
     Format(
@@ -240,6 +247,19 @@ FORMATS = (
         "remote process exited or there was a network error, NCCL version {nccl}\n"
         "ncclRemoteError: A call failed possibly due to a network error or a remote process "
         "exiting prematurely.\nLast error:\n{warning}",
+    ),
+    Format(
+        "invalid_usage",
+        "2.0",
+        "invalid usage (run with NCCL_DEBUG=WARN for details), NCCL version {nccl}\n"
+        "ncclInvalidUsage: This usually reflects invalid usage of NCCL library.\n"
+        "Last error:\n{warning}",
+    ),
+    Format(
+        "no_algorithm",
+        "2.7",
+        "Error : no algorithm/protocol available for function {function} with datatype ncclInt8. "
+        "NCCL_ALGO was set to {algorithm}.",
     ),
     Format("shm_full", "2.0", _SHM),
     Format("shm_full", "2.7", _SHM + ", error: No space left on device (28)"),
@@ -367,6 +387,7 @@ FORMATS = (
     Format("exit_barrier", "2.0", "Error waiting on exit barrier. Elapsed: {seconds} seconds"),
     Format("deepspeed_kill", "2.0", "Killing subprocess {pid}"),
     Format("deepspeed_failed", "2.0", "['python', 'train.py'] exits with return code = {code}"),
+    Format("srun_waited", "2.0", "srun: First task exited {seconds}s ago"),
     Format("srun_failed", "2.0", "srun: error: {host}: task {rank}: {how}"),
     Format(
         "time_limit",

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ..protocol.record import State
 from .ledger import TRANSFERS, Ledger
-from .reading import Evidence
+from .reading import JobEvidence
 
 #: torchrun looks at its workers every 0.1 s, and then has to start the next ones.
 _LAUNCHER_REACTION_S = 0.25
@@ -27,7 +27,12 @@ class RunClock:
 
     @classmethod
     def of(
-        cls, evidence: Evidence, scale: float, fallback_origin: float, *, less_calls: bool = False
+        cls,
+        evidence: JobEvidence,
+        scale: float,
+        fallback_origin: float,
+        *,
+        less_calls: bool = False,
     ) -> "RunClock":
         """`less_calls` leaves the cost of collectives unscaled too, for a finished job."""
         spans = list(_transfers(evidence)) if less_calls and scale != 1 else []
@@ -66,7 +71,7 @@ class RunClock:
         return [0.0, *itertools.accumulate(until - since for since, until in self.unscaled)]
 
 
-def _transfers(evidence: Evidence) -> Iterator[tuple[float, float]]:
+def _transfers(evidence: JobEvidence) -> Iterator[tuple[float, float]]:
     """The spans in which every rank was in one call, so that no timer mattered."""
     for attempt in evidence.attempts():
         ledger = Ledger(attempt)

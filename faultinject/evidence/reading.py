@@ -30,7 +30,7 @@ class Spawned:
 
 
 @dataclass
-class Evidence:
+class JobEvidence:
     """All that the ranks, launchers and keepers of one job have recorded so far."""
 
     folder: Path

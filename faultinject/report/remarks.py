@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hangsim.scenarios import LAUNCHER_GRACE_S, RankSet, format_duration
 
 from ..evidence.process import Process
-from ..evidence.reading import Attempt, Evidence
+from ..evidence.reading import Attempt, JobEvidence
 from ..protocol.record import RING_CALLS, State
 from .experiment import Experiment
 
@@ -38,7 +38,7 @@ _STOPS = {
 }
 
 
-def notes(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -> list[str]:
+def notes(experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]) -> list[str]:
     processes = [process for attempt in attempts for process in attempt.values()]
     found = [note for process in processes for note in process.notes]
     found += _unfired(experiment, evidence, attempts)
@@ -52,17 +52,17 @@ def notes(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -
     return list(dict.fromkeys(found))
 
 
-def was_interrupted(evidence: Evidence) -> bool:
+def was_interrupted(evidence: JobEvidence) -> bool:
     return evidence.stopped is not None and evidence.stopped[1] == "interrupt"
 
 
-def unseen(evidence: Evidence, attempt: Attempt) -> RankSet:
+def unseen(evidence: JobEvidence, attempt: Attempt) -> RankSet:
     """The ranks of an attempt's world that left no record."""
     size = max((process.member.world_size for process in attempt.values()), default=0)
     return RankSet(range(size)) - RankSet(process.rank for process in evidence.processes.values())
 
 
-def last_words(evidence: Evidence) -> str:
+def last_words(evidence: JobEvidence) -> str:
     """The most telling line that a failed start left."""
     raised = [error.message for each in evidence.processes.values() for error in each.errors]
     logs = [each.log.read_text(errors="replace").strip() for each in evidence.spawned.values()]
@@ -80,7 +80,9 @@ def last_collective(process: Process, at: float) -> str | None:
     return None
 
 
-def _unfired(experiment: Experiment, evidence: Evidence, attempts: list[Attempt]) -> Iterator[str]:
+def _unfired(
+    experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]
+) -> Iterator[str]:
     everyone = evidence.processes.values()
     fired = {index for process in everyone for _, index, _ in process.faults.struck}
     fired |= experiment.struck_at_launch
@@ -128,7 +130,9 @@ def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]
         yield _STALE_ADDRESSES
 
 
-def _on_the_command(experiment: Experiment, evidence: Evidence, attempt: Attempt) -> Iterator[str]:
+def _on_the_command(
+    experiment: Experiment, evidence: JobEvidence, attempt: Attempt
+) -> Iterator[str]:
     codes = [each.exit_code for each in evidence.spawned.values() if each.exit_code]
     if codes and all(process.fate == "completed" for process in attempt.values()):
         yield f"The command exited with status {codes[0]}."

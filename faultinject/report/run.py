@@ -16,7 +16,7 @@ from ..errors import JobLostError
 from ..evidence.clock import RunClock
 from ..evidence.failures import RecordedError
 from ..evidence.process import Process
-from ..evidence.reading import Attempt, Evidence
+from ..evidence.reading import Attempt, JobEvidence
 from ..evidence.stacks import without_hangsim
 from ..protocol.record import State
 from . import remarks
@@ -93,7 +93,7 @@ class ObservedRun(Run):
         return reports
 
 
-def build_run(experiment: Experiment, evidence: Evidence, launched: float) -> ObservedRun:
+def build_run(experiment: Experiment, evidence: JobEvidence, launched: float) -> ObservedRun:
     if experiment.script and evidence.origin is None and not remarks.was_interrupted(evidence):
         raise JobLostError(f"The ranks did not start: {remarks.last_words(evidence)}")
     return _Report(experiment, evidence, launched).run()
@@ -102,7 +102,7 @@ def build_run(experiment: Experiment, evidence: Evidence, launched: float) -> Ob
 class _Report:
     """Works out each field of one job's Run."""
 
-    def __init__(self, experiment: Experiment, evidence: Evidence, launched: float) -> None:
+    def __init__(self, experiment: Experiment, evidence: JobEvidence, launched: float) -> None:
         self._experiment = experiment
         self._scripted = experiment.script is not None
         self._evidence = evidence

@@ -156,7 +156,7 @@ class Parts:
 
     def _needs_side_group(self, group: str | None) -> bool:
         """NCCL has no monitored barrier, so real jobs keep a gloo group for it."""
-        return self._scenario.stack.backend == "nccl" and any(
+        return self._scenario.stack.transport == "nccl" and any(
             isinstance(step, MonitoredBarrier) and step.group == group
             for step in self._steps.values()
         )

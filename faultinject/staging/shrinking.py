@@ -114,7 +114,12 @@ def timeouts(scenario: Scenario) -> list[float]:
         found.append(settings.watchdog.heartbeat.value_s)
     is_cut = "ib_retry" in tripped
     uses_infiniband = scenario.cluster.nodes > 1 and scenario.cluster.inter_node == "infiniband"
-    if is_cut and uses_infiniband and scenario.stack.backend == "nccl" and settings.nccl.ib_retry_s:
+    if (
+        is_cut
+        and uses_infiniband
+        and scenario.stack.transport == "nccl"
+        and settings.nccl.ib_retry_s
+    ):
         found.append(settings.nccl.ib_retry_s)
     if meets_late(scenario):
         found.append(settings.rendezvous.value_s)

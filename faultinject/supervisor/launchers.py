@@ -13,7 +13,7 @@ from typing import Protocol
 
 from hangsim.scenarios.pytorch.launchers import LauncherRules
 
-from ..evidence.reading import Evidence, Spawned
+from ..evidence.reading import JobEvidence, Spawned
 from ..keeper.process import Spawn
 
 _ENTRIES = ["-m", "_hangsim.agent.entries"]
@@ -47,7 +47,7 @@ class JobLauncher(Protocol):
 
     def spawns(self, site: LaunchSite) -> list[Spawn]: ...
 
-    def react(self, evidence: Evidence) -> list[Order]:
+    def react(self, evidence: JobEvidence) -> list[Order]:
         """Called some fifty times a second."""
 
 
@@ -60,7 +60,7 @@ class Command:
     def spawns(self, site: LaunchSite) -> list[Spawn]:
         return [Spawn(list(self.command), site.env, site.cwd)]
 
-    def react(self, evidence: Evidence) -> list[Order]:
+    def react(self, evidence: JobEvidence) -> list[Order]:
         return []
 
 
@@ -87,7 +87,7 @@ class ImitatedLauncher:
             for rank, node in enumerate(self.nodes)
         ]
 
-    def react(self, evidence: Evidence) -> list[Order]:
+    def react(self, evidence: JobEvidence) -> list[Order]:
         rules = self.rules
         # A Run tells only the first report, and `first_of_node` makes that one too.
         for process in evidence.processes.values() if rules.reports != "nobody" else ():
@@ -143,7 +143,7 @@ class RealTorchrun:
             spawns.append(Spawn(arguments, site.env, site.cwd, node, site.is_warm))
         return spawns
 
-    def react(self, evidence: Evidence) -> list[Order]:
+    def react(self, evidence: JobEvidence) -> list[Order]:
         return []
 
     def _options(self, node: int, site: LaunchSite) -> list[str]:
@@ -187,7 +187,7 @@ def terminate(
     return orders
 
 
-def _living(evidence: Evidence) -> list[Spawned]:
+def _living(evidence: JobEvidence) -> list[Spawned]:
     return [each for each in evidence.spawned.values() if each.ended is None]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from hangsim.diagnosis.logfolder import LAUNCHER_LOG, LogFolder, chunks_of, rank_log
 from hangsim.scenarios import ScenarioError
 
-from ..evidence.reading import Evidence
+from ..evidence.reading import JobEvidence
 
 #: Tells a run's folder from one of the user's with such a name.
 _MARK = ".hangsim-run"
@@ -53,7 +53,7 @@ def check_logs(logs: Path, shared: Path | None) -> None:
     LogFolder(logs).check()
 
 
-def save_logs(evidence: Evidence, folder: Path, reported: Callable[[int], int]) -> list[str]:
+def save_logs(evidence: JobEvidence, folder: Path, reported: Callable[[int], int]) -> list[str]:
     """Each rank's standard error, all its attempts in one file, and the launchers'.
 
     Returns a note for each file in their way, such as one that the job itself has written.

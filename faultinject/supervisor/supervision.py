@@ -17,7 +17,7 @@ from hangsim.scenarios import LAUNCHER_GRACE_S
 from .. import host
 from ..agent.effects import EFFECTS
 from ..evidence.clock import RunClock
-from ..evidence.reading import Evidence
+from ..evidence.reading import JobEvidence
 from ..evidence.stacks import is_whole, parse_dump
 from ..protocol.plan import PLAN_VARIABLE, Plan
 from ..protocol.profile import answer_questions
@@ -55,7 +55,7 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-def observe(job: JobSpec) -> tuple[ObservedRun, Evidence]:
+def observe(job: JobSpec) -> tuple[ObservedRun, JobEvidence]:
     host.require_linux()
     if job.logs:
         rundir.check_logs(job.logs, job.run_dir)
@@ -90,7 +90,7 @@ class _Supervisor:
         self._plan = plan
         plan.path("ranks", "any")
         self._journal = plan.path("hosts", f"{plan.host}-supervisor.jsonl")
-        self.evidence = Evidence(Path(plan.run_dir))
+        self.evidence = JobEvidence(Path(plan.run_dir))
         self.launched = time.time()
         self.was_interrupted = False
         self._pids: list[int] = []

@@ -109,7 +109,7 @@ def _candidates(scenario: Scenario, run: Run) -> Iterator[Overrides]:
         yield from _end_the_hang(scenario, run)
     elif run.culprits and scenario.stack.launcher == "torchrun" and scenario.faults:
         yield {"stack.max_restarts": scenario.stack.max_restarts + 1}
-    if scenario.stack.backend == "nccl" and run.symptom in (None, "store_timeout"):
+    if scenario.stack.transport == "nccl" and run.symptom in (None, "store_timeout"):
         # It is passed around as a cure for any hang, so say what it does to this one.
         yield {"stack.env.NCCL_ASYNC_ERROR_HANDLING": 1}
 

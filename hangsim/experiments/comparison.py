@@ -52,7 +52,7 @@ def crosscheck(
         played = played.model_copy(update={"horizon": real.ended_at_s})
     simulated = simulate(played, spans=True)
     notes = []
-    if played.stack.backend != scenario.stack.backend:
+    if played.stack.transport != scenario.stack.transport:
         notes = _on_the_other_backend(simulate(scenario), scenario, real)
     elif chosen != "gloo":
         notes = _on_gloo(scenario, simulated)
@@ -71,7 +71,7 @@ def crosscheck(
 
 def own_expectation(scenario: Scenario, real: Run) -> tuple[Expectation | None, list[str]]:
     """The scenario's `expect` as far as it applies to a real Run, and a note where it does not."""
-    expected, backend = scenario.expect, scenario.stack.backend
+    expected, backend = scenario.expect, scenario.stack.transport
     if expected is None:
         return None, []
     if real.mode.removesuffix("-emulated") != backend:
@@ -82,7 +82,7 @@ def own_expectation(scenario: Scenario, real: Run) -> tuple[Expectation | None, 
 
 
 def _on_the_other_backend(own: Run, scenario: Scenario, real: Run) -> list[str]:
-    backend = scenario.stack.backend
+    backend = scenario.stack.transport
     if own.status == real.status and own.symptom == real.symptom:
         return []
     if not (own.status == real.status and own.symptom and real.symptom):

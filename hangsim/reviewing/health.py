@@ -94,7 +94,7 @@ class Health:
         settings, barrier = self.settings, self.settings.exit_barrier
         is_exceeded = self.waits.get(barrier, _NO_WAIT).seconds > barrier.value_s
         harmless = {barrier} if not is_exceeded or survives_exit_barrier(self.scenario) else set()
-        if self.scenario.stack.backend == "nccl" and not settings.watchdog.timeout_is_fatal:
+        if self.scenario.stack.transport == "nccl" and not settings.watchdog.timeout_is_fatal:
             groups = ("process_group", *self.scenario.groups)
             harmless |= {timeout for timeout in self.timeouts if timeout.name in groups}
         return harmless
@@ -140,7 +140,7 @@ class Health:
         yield from filter(
             None, (settings.timeout_set_by(s) for _, s in walk(self.scenario.program))
         )
-        if stack.backend == "nccl":
+        if stack.transport == "nccl":
             yield from filter(None, (settings.watchdog.heartbeat, settings.nccl.nonblocking))
         if stack.launcher == "torchrun":
             yield from (settings.rendezvous, settings.exit_barrier)

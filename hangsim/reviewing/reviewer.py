@@ -116,7 +116,7 @@ def _trade(health: Health) -> Iterator[Trade]:
     row, covered = health.rows[timeout], health.covered_by(timeout)
     low = min(row.value_s, max(1.0, row.longest_wait_s)) / 2
     high = 2 * max(row.value_s, row.recommended_s)
-    pause_s = health.settings.watchdog.pause_s * (health.scenario.stack.backend == "nccl")
+    pause_s = health.settings.watchdog.pause_s * (health.scenario.stack.transport == "nccl")
     spread = (low * (high / low) ** (n / (_TRADE_POINTS - 1)) for n in range(_TRADE_POINTS))
     edge = () if health.odds else (0.999 * row.longest_wait_s, 1.001 * row.longest_wait_s)
     for value_s in sorted({*spread, row.value_s, row.recommended_s, *(s for s in edge if s > low)}):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hangsim.diagnosis.reasons import why_watchdog_ends_nothing
+from hangsim.diagnosis.reasons import restart_warnings, why_watchdog_ends_nothing
 from hangsim.scenarios import Scenario, Settings, format_duration, format_size, load, walk
 from hangsim.scenarios.steps import NewGroup
 from hangsim.simulator.studies.stopwatch import longest_waits
@@ -24,13 +24,13 @@ def traps(scenario: Scenario) -> Iterator[Trap]:
                 yield Trap(kind="subgroup_timeout", text=text)
     for name in settings.unused_variables:
         yield Trap(kind="ignored_variable", text=settings.why_unused(name))
-    if stack.backend == "nccl" and (reason := why_watchdog_ends_nothing(settings.watchdog)):
+    if stack.transport == "nccl" and (reason := why_watchdog_ends_nothing(settings.watchdog)):
         text = f"No timeout ends a collective: {reason}."
         if settings.watchdog.timeout_is_fatal:
             text = f"Only the heartbeat monitor ends a timed-out collective, later: {reason}."
         yield Trap(kind="watchdog_off", text=text)
-    if stack.backend == "gloo" and stack.max_restarts and settings.restart_finds_old_keys:
-        yield Trap(kind="restart", text=settings.old_keys_remedy)
+    if stack.max_restarts and (warnings := restart_warnings(settings, scenario.cluster.nodes)):
+        yield Trap(kind="restart", text=" ".join(warnings))
 
 
 def enough_shm(scenario: Scenario) -> str:

@@ -25,11 +25,19 @@ class LauncherRules:
     """A variable without which it ends nobody."""
     one_at_a_time: bool = False
     """Whether it waits for each rank to be gone before it signals the next."""
+    continues_first: bool = False
+    """Whether SIGCONT goes before SIGTERM, so that a frozen rank ends at once too."""
+    wait_s: float | None = None
+    """How long after the first exit of any rank, a clean one too, it kills all the rest."""
+    wait_variable: str | None = None
+    """The variable that gives `wait_s`."""
     grace_s: float = LAUNCHER_GRACE_S
     failure_message: str | None = None
     """What it prints of a failed rank: the name of a format in `diagnosis.catalogue.messages`."""
     signal_message: str | None = None
     """Likewise, of each rank that it signals."""
+    wait_message: str | None = None
+    """Likewise, when `wait_s` is over."""
 
 
 LAUNCHERS = {
@@ -53,14 +61,22 @@ LAUNCHERS = {
         reports="every_rank",
         ends="job",
         ends_only_with="SLURM_KILL_BAD_EXIT",
+        continues_first=True,
+        wait_variable="SLURM_WAIT",
         failure_message="srun_failed",
+        wait_message="srun_waited",
     ),
 }
+
+SCHEDULER = LAUNCHERS["slurm"]
+"""Whatever launches the ranks, the time limit ends them as Slurm does."""
 
 
 def launcher_rules(name: str, variables: Variables) -> LauncherRules:
     """A launcher's row, as its variables change it."""
     rules = LAUNCHERS[name]
-    if rules.ends_only_with and not variables.flag(rules.ends_only_with, False):
-        return replace(rules, ends="nobody")
+    if rules.ends_only_with and not variables.meaning(rules.ends_only_with, 0):
+        rules = replace(rules, ends="nobody")
+    if rules.wait_variable:
+        rules = replace(rules, wait_s=variables.meaning(rules.wait_variable, 0) or None)
     return rules

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .algorithms import forced_algorithms
 from .timeouts import Timeout
 from .variables import Variables
 from .versions import Facts, facts
 
+DEBUG = "TORCH_DISTRIBUTED_DEBUG"
 DUMP_WAIT = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"
 DUMP_WAITS_IN_A_PAUSE = 4
 HEARTBEAT = "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"
@@ -30,12 +32,19 @@ class WatchdogRules:
     runs: bool
     """Whether there is a watchdog thread at all. BLOCKING_WAIT leaves it out."""
     raises_in_wait: bool
-    """Without that thread: whether a plain collective raises when its time is up."""
+    """Without that thread: whether a plain collective or a barrier raises when its time is up.
+
+    `work.wait()` always does, and so do send and recv, which call it. It looks only while it waits.
+    """
     poll_s: float
     logs: bool
     """Whether the thread reacts to a failure. If not, nothing below happens."""
     signals_dump: bool
-    """Whether it then tells every rank's monitor, through the store, to dump."""
+    """Whether it then tells every rank's monitor, through the store, to dump.
+
+    The monitors ask the store for that signal all the time. So a store that does not answer holds
+    up the monitor, with it this step of the watchdog, and the exit of the process.
+    """
     pause_s: float
     """Between its logging a failure and its ending anything."""
     ends: Ends
@@ -43,8 +52,13 @@ class WatchdogRules:
     """The period of the monitor, a thread that watches the watchdog. None where none runs.
 
     It sees that the watchdog is stuck at its second look, and so after one to two periods. One
-    period after that, or after a signal to dump, it aborts the process.
+    period after that, or after a signal to dump, it aborts the process. A script that ends in that
+    period is not aborted, but its process is there until the period is over.
     """
+    monitor_aborts: bool
+    """If not, the monitor only says that it would have."""
+    dump_s: float
+    """How long a monitor takes to dump. A script that ends sooner is not held up."""
     dump_poll_s: float = 1.0
     """How often the monitor looks for that signal."""
 
@@ -53,7 +67,7 @@ class WatchdogRules:
         """Even in mode 0 the monitor ends a process, once a timeout has made it dump."""
         if not self.runs:
             return self.raises_in_wait
-        return self.ends != "nothing" or self.signals_dump
+        return self.ends != "nothing" or (self.signals_dump and self.monitor_aborts)
 
 
 @dataclass(frozen=True)
@@ -65,10 +79,12 @@ class NcclRules:
     """The limit on building a communicator, which only non-blocking ones have."""
     runtime_connect: bool
     """Whether an algorithm's links are connected at their first use."""
-    algorithm: str | None
-    """The one that NCCL_ALGO asks for."""
+    forced_algorithms: dict[str, str | None]
+    """By op, for those that NCCL_ALGO leaves no choice. With None, the call fails."""
     ib_retry_s: float | None
     """How long InfiniBand retries a transmission; None is for ever."""
+    rejected_variable: str | None
+    """One on whose value ProcessGroupNCCL raises as it is made."""
 
 
 def nccl_rules(
@@ -82,16 +98,18 @@ def nccl_rules(
     known = facts(torch)
     watchdog = _watchdog(torch, variables, heartbeat, under_torchrun)
     nonblocking = _nonblocking(torch, variables)
-    runtime_connect = known.runtime_connect and variables.flag("NCCL_RUNTIME_CONNECT", True)
-    algorithm = variables.text("NCCL_ALGO").lower()
-    exponent = variables.number("NCCL_IB_TIMEOUT", known.ib_timeout, most=31)
-    retries = variables.number("NCCL_IB_RETRY_CNT", 7, most=7)
+    runtime_connect = known.runtime_connect and variables.nccl_number("NCCL_RUNTIME_CONNECT", 1)
+    exponent = variables.nccl_number("NCCL_IB_TIMEOUT", known.ib_timeout)
+    retries = variables.nccl_number("NCCL_IB_RETRY_CNT", 7, most=7)
     return NcclRules(
         watchdog=watchdog,
         nonblocking=nonblocking,
-        runtime_connect=runtime_connect,
-        algorithm=algorithm if algorithm in ("ring", "tree") else None,
-        ib_retry_s=4.096e-6 * 2**exponent * retries if exponent else None,
+        runtime_connect=bool(runtime_connect),
+        forced_algorithms=forced_algorithms(
+            variables.text("NCCL_ALGO"), falls_back=known.algorithm_falls_back
+        ),
+        ib_retry_s=4.096e-6 * 2**exponent * retries if 0 < exponent < 32 else None,
+        rejected_variable=next(iter(variables.rejected), None),
     )
 
 
@@ -103,10 +121,18 @@ def _watchdog(
         f"{known.variable_prefix}BLOCKING_WAIT", variables.flag("NCCL_BLOCKING_WAIT", False)
     )
     mode, mode_source = _mode(torch, variables, under_torchrun)
-    heartbeat = _heartbeat(torch, variables, heartbeat)
+    debugging = _desync_debug(known, variables)
+    if mode == 0 and debugging and not blocking_wait:
+        mode, mode_source = 3, f"{debugging} turns mode 0 into 3"
+    monitoring = known.heartbeat_s is not None and variables.flag(
+        "TORCH_NCCL_ENABLE_MONITORING", known.monitoring or bool(heartbeat)
+    )
+    monitor_runs = monitoring or known.idle_monitor_runs
+    heartbeat = _heartbeat(torch, variables, heartbeat) if monitor_runs else None
     dumps = known.dump_on_timeout is not None and variables.flag(
         "TORCH_NCCL_DUMP_ON_TIMEOUT", known.dump_on_timeout
     )
+    pause_s = _pause_s(known, variables, dumps, heartbeat)
     return WatchdogRules(
         mode=mode,
         mode_source=mode_source,
@@ -115,10 +141,24 @@ def _watchdog(
         poll_s=_BLOCKING_POLL_S if blocking_wait else known.watchdog_poll_s,
         logs=not (mode == 0 and known.silent_when_unhandled),
         signals_dump=dumps and heartbeat is not None,
-        pause_s=_pause_s(known, variables, dumps, heartbeat),
+        pause_s=pause_s,
         ends=_ENDS_BY_MODE[mode],
         heartbeat=heartbeat,
+        monitor_aborts=monitoring,
+        dump_s=pause_s / DUMP_WAITS_IN_A_PAUSE if known.pause == "fixed" else 1.0,
     )
+
+
+def _desync_debug(known: Facts, variables: Variables) -> str | None:
+    """The assignment that asks for a report of which ranks are out of step, if one does."""
+    for name in (f"{known.variable_prefix}DESYNC_DEBUG", "NCCL_DESYNC_DEBUG"):
+        if variables.flag(name, False):
+            return variables.assignment(name)
+    return variables.assignment(DEBUG) if debugs_in_detail(variables) else None
+
+
+def debugs_in_detail(variables: Variables) -> bool:
+    return variables.text(DEBUG).upper() == "DETAIL"
 
 
 def _mode(torch: str, variables: Variables, under_torchrun: bool) -> tuple[int, str]:
@@ -134,10 +174,7 @@ def _mode(torch: str, variables: Variables, under_torchrun: bool) -> tuple[int, 
 
 def _heartbeat(torch: str, variables: Variables, given: Timeout | None) -> Timeout | None:
     known = facts(torch)
-    if known.heartbeat_s is None:
-        return None
-    if not variables.flag("TORCH_NCCL_ENABLE_MONITORING", known.monitoring or bool(given)):
-        return None
+    assert known.heartbeat_s is not None
     default = Timeout("heartbeat", known.heartbeat_s, f"torch {torch}'s default")
     return given or _timeout(variables, "heartbeat", HEARTBEAT) or default
 
@@ -156,7 +193,7 @@ def _pause_s(known: Facts, variables: Variables, dumps: bool, heartbeat: Timeout
 
 
 def _nonblocking(torch: str, variables: Variables) -> Timeout | None:
-    if not variables.flag("TORCH_NCCL_USE_COMM_NONBLOCKING", False):
+    if not variables.is_one("TORCH_NCCL_USE_COMM_NONBLOCKING"):
         return None
     given = _timeout(variables, "nonblocking", "TORCH_NCCL_NONBLOCKING_TIMEOUT")
     default_s = facts(torch).nonblocking_timeout_s

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from ..errors import quoted
 
 OLDEST = "2.0"
-NEWEST = "2.13"
+NEWEST = "2.14"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Facts:
     blocking_wait_raises: bool
     heartbeat_s: float | None
     monitoring: bool
+    idle_monitor_runs: bool
+    """Whether a monitor that is switched off still logs and dumps, and only spares the process."""
     dump_on_timeout: bool | None
     """None where the release has no Flight Recorder."""
     eager_init: bool
@@ -37,11 +39,18 @@ class Facts:
     nonblocking_timeout_s: float | None
     runtime_connect: bool
     """Whether NCCL connects an algorithm's links at their first use."""
+    algorithm_falls_back: bool
+    """Whether a call that NCCL_ALGO leaves no algorithm takes the ring, or fails."""
     shm_pool_bytes: int
     """What each rank takes from /dev/shm for each communicator."""
     ib_timeout: int
     bootstrap_retry_s: float
     init_barrier: bool
+    undefined_backend_has_gloo: bool
+    """Whether init with no backend makes gloo's too, beside NCCL's."""
+    set_timeout_function: str | None
+    """What changes the timeout of a group that exists, after `dist.`."""
+    gloo_timeout_can_change: bool
     store_host_gives_up: bool
     """Whether the store's host raises when clients are missing, or goes on without them."""
     store_connect_retries: bool
@@ -63,14 +72,16 @@ class Row(NamedTuple):
 
 TABLE = (
     Row("nccl_version", "2.0", "2.14.3", "source"),
-    Row("nccl_version", "2.1", "2.18.1", "assumed"),
+    Row("nccl_version", "2.1", "2.18.1", "source"),
     Row("nccl_version", "2.2", "2.19.3", "source"),
-    Row("nccl_version", "2.3", "2.20.5", "assumed"),
+    Row("nccl_version", "2.3", "2.20.5", "source"),
     Row("nccl_version", "2.5", "2.21.5", "source"),
-    Row("nccl_version", "2.7", "2.26.2", "assumed"),
-    Row("nccl_version", "2.8", "2.27.3", "assumed"),
+    Row("nccl_version", "2.7", "2.26.2", "source"),
+    Row("nccl_version", "2.8", "2.27.3", "source"),
+    Row("nccl_version", "2.9", "2.27.5", "source"),
     Row("nccl_version", "2.11", "2.28.9", "measured"),
-    Row("nccl_version", "2.12", "2.29.7", "assumed"),
+    Row("nccl_version", "2.12", "2.29.7", "source"),
+    Row("nccl_version", "2.14", "2.30.7", "source"),
     Row("nccl_timeout_s", "2.0", 1800.0, "source"),
     Row("nccl_timeout_s", "2.2", 600.0, "source"),
     Row("gloo_timeout_s", "2.0", 1800.0, "source"),
@@ -104,24 +115,29 @@ TABLE = (
     Row("monitoring", "2.0", False, "source"),
     Row("monitoring", "2.3", True, "assumed"),
     Row("monitoring", "2.4", True, "source"),
+    Row("idle_monitor_runs", "2.0", False, "source"),
+    Row("idle_monitor_runs", "2.5", True, "assumed"),
+    Row("idle_monitor_runs", "2.11", True, "measured"),
     Row("dump_on_timeout", "2.0", None, "source"),
     Row("dump_on_timeout", "2.2", False, "source"),
     Row("dump_on_timeout", "2.7", True, "source"),
     Row("dump_on_timeout", "2.11", True, "measured"),
     Row("eager_init", "2.0", False, "source"),
-    Row("eager_init", "2.3", True, "assumed"),
-    Row("eager_init", "2.4", True, "source"),
+    Row("eager_init", "2.3", True, "source"),
     Row("eager_p2p_shares_communicator", "2.0", False, "source"),
-    Row("eager_p2p_shares_communicator", "2.8", True, "assumed"),
+    Row("eager_p2p_shares_communicator", "2.9", True, "source"),
     Row("nonblocking_timeout_s", "2.0", None, "source"),
     Row("nonblocking_timeout_s", "2.6", 1800.0, "assumed"),
     Row("nonblocking_timeout_s", "2.7", 1800.0, "source"),
     Row("runtime_connect", "2.0", False, "source"),
     Row("runtime_connect", "2.7", True, "source"),
     Row("runtime_connect", "2.11", True, "measured"),
+    Row("algorithm_falls_back", "2.0", True, "source"),
+    Row("algorithm_falls_back", "2.7", False, "source"),
+    Row("algorithm_falls_back", "2.11", False, "measured"),
     Row("shm_pool_bytes", "2.0", 5_767_520, "assumed"),
     Row("shm_pool_bytes", "2.3", 5_767_520, "source"),
-    Row("shm_pool_bytes", "2.8", 34_210_176, "assumed"),
+    Row("shm_pool_bytes", "2.7", 33_030_528, "source"),
     Row("shm_pool_bytes", "2.11", 34_210_176, "measured"),
     Row("ib_timeout", "2.0", 18, "source"),
     Row("ib_timeout", "2.7", 20, "source"),
@@ -129,8 +145,16 @@ TABLE = (
     Row("bootstrap_retry_s", "2.7", 60.0, "source"),
     Row("bootstrap_retry_s", "2.11", 60.0, "measured"),
     Row("init_barrier", "2.0", True, "source"),
-    Row("init_barrier", "2.1", False, "assumed"),
-    Row("init_barrier", "2.2", False, "source"),
+    Row("init_barrier", "2.1", False, "source"),
+    Row("undefined_backend_has_gloo", "2.0", True, "source"),
+    Row("undefined_backend_has_gloo", "2.6", False, "assumed"),
+    Row("undefined_backend_has_gloo", "2.13", False, "source"),
+    Row("set_timeout_function", "2.0", None, "source"),
+    Row("set_timeout_function", "2.3", "distributed_c10d._set_pg_timeout", "assumed"),
+    Row("set_timeout_function", "2.13", "distributed_c10d._set_pg_timeout", "source"),
+    Row("set_timeout_function", "2.14", "set_timeout", "source"),
+    Row("gloo_timeout_can_change", "2.0", False, "source"),
+    Row("gloo_timeout_can_change", "2.9", True, "source"),
     Row("store_host_gives_up", "2.0", False, "source"),
     Row("store_host_gives_up", "2.2", True, "source"),
     Row("store_connect_retries", "2.0", False, "source"),
@@ -139,13 +163,12 @@ TABLE = (
     Row("agent_hosts_c10d_store", "2.0", False, "source"),
     Row("agent_hosts_c10d_store", "2.5", True, "source"),
     Row("attempts_have_own_keys", "2.0", True, "source"),
-    Row("attempts_have_own_keys", "2.6", False, "assumed"),
+    Row("attempts_have_own_keys", "2.6", False, "source"),
     Row("attempts_have_own_keys", "2.13", False, "measured"),
     Row("monitor_interval_s", "2.0", 5.0, "source"),
     Row("monitor_interval_s", "2.4", 0.1, "source"),
     Row("exit_barrier_after_failure", "2.0", True, "source"),
-    Row("exit_barrier_after_failure", "2.1", False, "assumed"),
-    Row("exit_barrier_after_failure", "2.2", False, "source"),
+    Row("exit_barrier_after_failure", "2.1", False, "source"),
 )
 
 

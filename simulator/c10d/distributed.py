@@ -33,7 +33,7 @@ class Distributed:
         self.watchdog = Watchdog(
             settings.watchdog, waits.ranks, self.streams, self.store, self.backends
         )
-        self.uses_nccl = settings.stack.backend == "nccl"
+        self.uses_nccl = settings.stack.transport == "nccl"
         self.initialised_at: int | None = None
         """When the last rank was through init."""
         self._scenario = scenario

@@ -33,7 +33,7 @@ class Store(Part):
         self.waits = waits
         self.timeout = settings.store
         self.in_rank_0 = not settings.agent_hosts_store
-        self.has_old_keys = attempt > 0 and settings.restart_finds_old_keys
+        self.has_old_keys = attempt > 0 and "old_keys" in settings.restart_hazards(1)
         """Whether it still holds what the last attempt put there."""
         self.gone = False
         self._facts = settings.facts

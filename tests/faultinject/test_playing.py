@@ -6,7 +6,7 @@ import time
 import pytest
 
 import hangsim
-from hangsim.faultinject.evidence.reading import Evidence
+from hangsim.faultinject.evidence.reading import JobEvidence
 from hangsim.faultinject.supervisor.launchers import RealTorchrun
 
 LOOP = {
@@ -123,16 +123,16 @@ def one_of_two_nodes_hangs():
 
 
 def test_job_may_begin_between_two_readings_of_its_record(monkeypatch):
-    poll = Evidence.poll
+    poll = JobEvidence.poll
 
     def read_nothing_and_fall_behind(evidence):
-        monkeypatch.setattr(Evidence, "poll", poll)
+        monkeypatch.setattr(JobEvidence, "poll", poll)
         patience = time.monotonic() + 120
         while evidence.origin is None:
             assert time.monotonic() < patience
             time.sleep(0.01)
 
-    monkeypatch.setattr(Evidence, "poll", read_nothing_and_fall_behind)
+    monkeypatch.setattr(JobEvidence, "poll", read_nothing_and_fall_behind)
 
     hangsim.run(one_of_two_nodes_hangs()).expect(symptom="rendezvous_timeout", culprits=[1])
 

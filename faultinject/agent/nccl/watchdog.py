@@ -52,7 +52,7 @@ class EmulatedWatchdog:
         self._prefix = ""
         self._failed_groups: set[int] = set()
         self._stop = threading.Event()
-        self._backstop = _Timer()
+        self._backstop = _AbortTimer()
         threads = [self._watch, self._monitor] if rules.heartbeat_s else [self._watch]
         self._threads = [
             threading.Thread(target=thread, name="hangsim-watchdog", daemon=True)
@@ -215,7 +215,7 @@ def _abort(last_words: str) -> NoReturn:
     os.abort()
 
 
-class _Timer:
+class _AbortTimer:
     """A POSIX timer that raises SIGABRT."""
 
     def __init__(self) -> None:

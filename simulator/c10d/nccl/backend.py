@@ -106,7 +106,9 @@ class NcclBackend(Backend):
         return self._connections[links]
 
     def _cost(self, members: Ints, step: Collective | Rooted | Transfer) -> Cost:
-        return nccl_cost(self._network, members, step, self._settings.nccl.algorithm)
+        return nccl_cost(
+            self._network, members, step, self._settings.nccl.forced_algorithms.get("all_reduce")
+        )
 
     def _construct(self, members: Ints, key_of_row: Callable[[int], str]) -> Construction:
         return Construction(self.group, members, key_of_row, self._settings, self._store, self._shm)

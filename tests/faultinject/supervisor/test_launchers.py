@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from hangsim.faultinject.evidence.reading import Evidence, Spawned
+from hangsim.faultinject.evidence.reading import JobEvidence, Spawned
 from hangsim.faultinject.supervisor.launchers import ImitatedLauncher, RankProgram
 from hangsim.scenarios.pytorch.launchers import LauncherRules
 
@@ -22,7 +22,7 @@ NODES = [0, 0, 0, 1, 1]
 )
 def test_failed_rank_gets_those_signalled_that_the_rules_name(tmp_path, rules, signalled):
     ranks = {("host", pid): Spawned("host", pid, node, tmp_path) for pid, node in enumerate(NODES)}
-    evidence = Evidence(tmp_path, spawned=ranks)
+    evidence = JobEvidence(tmp_path, spawned=ranks)
     launcher = ImitatedLauncher(RankProgram("play"), NODES, rules)
     assert launcher.react(evidence) == []
 
