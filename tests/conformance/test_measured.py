@@ -13,6 +13,10 @@ import hangsim
 from hangsim.faultinject import host
 
 MEASURED = Path(__file__).parent / "measured"
+CASES = [path.parent.relative_to(MEASURED).as_posix() for path in MEASURED.rglob("scenario.yaml")]
+# Its watchdogs took 11 s to print a stack, so the frozen rank woke before they aborted. The same
+# scenario is `frozen-past-the-timeout-quick-dump`, where they took 2 s and it did not.
+SLOW_DUMP = "hard/nccl/frozen-past-the-timeout"
 
 
 def departures(folder, mode, time_scale=1):
@@ -23,12 +27,13 @@ def departures(folder, mode, time_scale=1):
     else:
         run = hangsim.run(scenario, backend=mode, time_scale=time_scale)
     fates = [run.rank(rank).fate for rank in range(scenario.world_size)]
+    right_fates = observed["fates"] or [[fate] for fate in fates]
     holds = {
         "mode": run.mode == mode,
         "status": run.status in observed["status"],
-        "symptom": run.symptom in observed["symptom"],
+        "symptom": observed["symptom"] is None or run.symptom in observed["symptom"],
         "culprits": observed["culprits"] in (None, run.culprits),
-        "fates": all(fate in right for fate, right in zip(fates, observed["fates"], strict=True)),
+        "fates": all(fate in right for fate, right in zip(fates, right_fates, strict=True)),
     }
     if observed["detected_at_s"] and run.detected_at_s is not None:
         earliest, latest = observed["detected_at_s"]
@@ -50,12 +55,14 @@ def check(measured_on, launcher, backend, time_scale, at_once):
     assert not any(found), "\n\n".join(filter(None, found))
 
 
-@pytest.mark.parametrize(
-    "case",
-    sorted(f"{each.parent.name}/{each.name}" for each in MEASURED.glob("*/*/") if each.is_dir()),
-)
+@pytest.mark.parametrize("case", sorted(set(CASES) - {SLOW_DUMP}))
 def test_simulation_ends_as_measured(case):
     assert not departures(MEASURED / case, "simulated")
+
+
+def test_outcome_that_depends_on_the_machines_load_is_called_close():
+    assert "differs in ['fates']" in departures(MEASURED / SLOW_DUMP, "simulated")
+    assert "close call" in hangsim.simulate(MEASURED / SLOW_DUMP / "scenario.yaml").notes[-1]
 
 
 @pytest.mark.parametrize(("launcher", "at_once"), [("none", 6), ("torchrun", 2)])

@@ -1,0 +1,17 @@
+version: 1
+name: barrier-against-all-reduce-4
+cluster: {nodes: 4, ranks_per_node: 1, intra_node: socket, inter_node: socket}
+stack:
+  backend: nccl
+  launcher: none
+  env: {TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC: '1000'}
+  torch: '2.11'
+timeouts: {process_group: 10}
+horizon: 40
+program:
+- {op: init}
+- {op: barrier}
+- {op: barrier, ranks: 0}
+- {op: all_reduce, ranks: [1, 2, 3]}
+- {op: barrier}
+- {op: destroy}

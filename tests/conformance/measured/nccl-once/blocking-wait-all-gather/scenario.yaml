@@ -1,0 +1,20 @@
+version: 1
+name: blocking-wait-all-gather
+cluster: {nodes: 3, ranks_per_node: 1, intra_node: socket, inter_node: socket}
+stack:
+  backend: nccl
+  launcher: none
+  env: {TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC: '1000', TORCH_NCCL_BLOCKING_WAIT: '1'}
+  torch: '2.11'
+timeouts: {process_group: 10}
+horizon: 30
+program:
+- {op: init}
+- op: loop
+  times: 3
+  body:
+  - {op: work, takes: 0.5}
+  - {op: all_gather}
+- {op: destroy}
+faults:
+- {fault: hang, ranks: 2, at: all_gather, nth: 3}

@@ -1,0 +1,19 @@
+version: 1
+name: blocking-wait-queued-late-but-before-sync
+cluster: {nodes: 3, ranks_per_node: 1, intra_node: socket, inter_node: socket}
+stack:
+  backend: nccl
+  launcher: none
+  env: {TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC: '1000', TORCH_NCCL_BLOCKING_WAIT: '1'}
+  torch: '2.11'
+timeouts: {process_group: 10}
+horizon: 45
+program:
+- {op: init}
+- {op: all_reduce}
+- {op: all_reduce, wait: false}
+- {op: work, takes: 20, ranks: [0, 1]}
+- {op: sync}
+- {op: destroy}
+faults:
+- {fault: delay, ranks: 2, at: all_reduce, nth: 2, duration: 15}

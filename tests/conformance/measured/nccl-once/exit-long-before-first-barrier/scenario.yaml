@@ -1,0 +1,18 @@
+version: 1
+name: exit-long-before-first-barrier
+cluster: {nodes: 3, ranks_per_node: 1, intra_node: socket, inter_node: socket}
+stack:
+  backend: nccl
+  launcher: none
+  env: {TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC: '1000'}
+  torch: '2.11'
+timeouts: {process_group: 10}
+horizon: 85
+program:
+- {op: init}
+- {op: all_reduce, size: 524288}
+- {op: work, takes: 4, ranks: [0, 1]}
+- {op: barrier}
+- {op: destroy}
+faults:
+- {fault: exit, ranks: 2, at: barrier, nth: 1}

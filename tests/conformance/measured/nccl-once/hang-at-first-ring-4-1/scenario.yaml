@@ -1,0 +1,18 @@
+version: 1
+name: hang-at-first-ring-4-1
+cluster: {nodes: 4, ranks_per_node: 1, intra_node: socket, inter_node: socket}
+stack:
+  backend: nccl
+  launcher: none
+  env: {TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC: '1000'}
+  torch: '2.11'
+timeouts: {process_group: 10}
+horizon: 45
+program:
+- {op: init}
+- {op: barrier}
+- {op: work, takes: 1}
+- {op: all_reduce, size: 524288}
+- {op: destroy}
+faults:
+- {fault: hang, ranks: 1, at: all_reduce, nth: 1}
