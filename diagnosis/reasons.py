@@ -15,8 +15,11 @@ Code = Literal[
     "connecting_links",
     "setting_up",
     "silent_store",
+    "watchdog_needs_store",
+    "monitor_needs_store",
     "nobody_waits",
     "exit_barrier_expired",
+    "restarted",
     "calls_differ",
     "restarts_alone",
     "old_keys",
@@ -35,9 +38,12 @@ _WORDS: dict[Code, str] = {
     # One of the last two: from outside a real rank they look alike.
     "setting_up": "NCCL builds communicators and links where the watchdog does not look",
     "silent_store": "a store that does not answer never lets a call time out",
+    "watchdog_needs_store": "the watchdog waits for the store, to signal a dump, before it aborts",
+    "monitor_needs_store": "a process cannot exit while its heartbeat monitor waits for the store",
     "nobody_waits": "no other rank waits for it any more",
     # In a timeline, and as an explanation.
     "exit_barrier_expired": "had its agent leave, as exit_barrier ran out",
+    "restarted": "was restarted from {origin}",
     "calls_differ": "At one sequence number, {calls}.",
     # Why a restart may not bring the job back.
     "restarts_alone": (
@@ -88,11 +94,11 @@ def why_watchdog_ends_nothing(rules: WatchdogRules) -> Reason | None:
     return None
 
 
-def restart_warnings(settings: Settings, nodes: int) -> list[str]:
-    """Why torchrun's restart may fail on this stack, and then the cure. Empty if it is sound."""
-    hazards = settings.restart_hazards(nodes)
-    cure = [_CURES[key] for key in settings.restart_cure]
-    return [*map(reason, hazards), f"To restart safely, {', and '.join(cure)}."] if hazards else []
+def restart_warning(settings: Settings, nodes: int) -> str | None:
+    """Why torchrun's restart may fail on this stack, and then the cure. None if it is sound."""
+    hazards = " ".join(map(reason, settings.restart_hazards(nodes)))
+    cure = ", and ".join(_CURES[key] for key in settings.restart_cure)
+    return f"{hazards} To restart safely, {cure}." if hazards else None
 
 
 def _keep_code(words: object, validate: ValidatorFunctionWrapHandler) -> object:

@@ -7,7 +7,7 @@ from .pytorch.timeouts import SET_TIMEOUT, Timeout
 from .pytorch.variables import Variables
 from .pytorch.versions import facts
 from .scenario import Stack, Timeouts
-from .steps import MonitoredBarrier, NewGroup, SetTimeout, Step
+from .steps import MonitoredBarrier, NewGroup, SetTimeout, Step, calls_wait
 
 _INIT_BARRIER = "TORCH_DIST_INIT_BARRIER"
 _SHUTDOWN_TIMEOUT = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
@@ -41,9 +41,8 @@ class Settings:
         """Whether each group has both. gloo then connects as the group is made."""
         self.barrier_on_gloo = self.gloo_beside_nccl and not stack.eager_init
         """With both backends and no device_id, a barrier is gloo's."""
-        self.can_set_timeout = bool(known.set_timeout_function) and (
-            self.uses_nccl or known.gloo_timeout_can_change
-        )
+        self.ignores_set_timeout = not (self.uses_nccl or known.gloo_timeout_can_change)
+        self.can_set_timeout = bool(known.set_timeout_function) and not self.ignores_set_timeout
 
         self.process_group = self._given("process_group") or self._default("process_group")
         self.store = self._given("store") or Timeout(
@@ -104,6 +103,11 @@ class Settings:
         source = "gloo's default; monitored_barrier does not inherit its group's"
         return Timeout("monitored_barrier", self.facts.gloo_timeout_s, source)
 
+    def raises_in(self, step: Step) -> bool:
+        """Whether a step of an NCCL job raises at its group's timeout, with no watchdog's help."""
+        on_gloo = step.op == "barrier" and self.barrier_on_gloo
+        return on_gloo or (calls_wait(step) and not self.watchdog.runs)
+
     def timeout_set_by(self, step: Step) -> Timeout | None:
         if isinstance(step, NewGroup):
             return self.group_timeout(step.group, step.timeout)
@@ -134,6 +138,13 @@ class Settings:
         if name in _READ_BY_SOME_STACK:
             return f"{name} has no effect on torch {torch} as this job sets it up."
         return f"{name} is not a variable that the model knows, so it has no effect here."
+
+    @property
+    def why_set_timeout_fails(self) -> str:
+        torch = f"torch {self.stack.torch}"
+        if self.ignores_set_timeout:
+            return f"set_timeout has no effect: {torch} cannot change a gloo group's timeout."
+        return f"set_timeout is taken as written, but {torch} has no function that does it."
 
     def restart_hazards(self, nodes: int) -> list[Hazard]:
         signals_dump = self.uses_nccl and self.watchdog.runs and self.watchdog.signals_dump

@@ -216,6 +216,11 @@ def is_drawn(steps: Sequence[Step]) -> bool:
     return any(isinstance(getattr(step, "takes", None), Spread) for _, step in walk(steps))
 
 
+def calls_wait(step: Step) -> bool:
+    """Whether `work.wait()` is called for a step: by the script, or inside send and recv."""
+    return isinstance(step, Transfer) or (isinstance(step, Communication) and not step.wait)
+
+
 def repeats_after_restart(step: Step) -> bool:
     """Whether a restarted job takes a step again on its way to the checkpoint that it resumes at.
 

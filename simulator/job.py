@@ -3,6 +3,7 @@
 import gc
 import itertools
 import math
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from hangsim.diagnosis import EndedBy, WaitGraph
@@ -10,8 +11,11 @@ from hangsim.scenarios import Scenario, Settings
 
 from .c10d.distributed import Distributed
 from .c10d.gate import Gate
+from .c10d.leftovers import Leftovers
+from .c10d.store import Store
 from .c10d.waits import Waits
 from .cluster.network import Network
+from .launchers.launch import Launch
 from .launchers.launcher import Launcher
 from .launchers.scheduler import Scheduler
 from .launchers.torchrun import Torchrun
@@ -42,6 +46,19 @@ def _free_earlier_jobs(world_size: int) -> None:
         gc.collect()
 
 
+@dataclass(frozen=True)
+class Start:
+    """What an attempt takes over from those before it."""
+
+    launch: Launch
+    leftovers: Leftovers = field(default_factory=Leftovers)
+    checkpoint: Bookmark | None = None
+
+    @classmethod
+    def first(cls, scenario: Scenario) -> "Start":
+        return cls(Launch.first(scenario.cluster.nodes))
+
+
 class Job:
     """One attempt: from the launch of the ranks until they are gone, or nothing more can happen.
 
@@ -52,7 +69,7 @@ class Job:
         self,
         scenario: Scenario,
         histories: list[FaultHistory],
-        previous: "Job | None",
+        start: Start,
         watcher: Watcher,
         *,
         shortcuts: bool,
@@ -60,21 +77,21 @@ class Job:
         _free_earlier_jobs(scenario.world_size)
         self.scenario = scenario
         self.settings = settings = Settings(scenario.stack, scenario.timeouts)
-        self.attempt: int = previous.attempt + 1 if previous else 0
-        self.resumed_after: Bookmark | None = previous.last_checkpoint() if previous else None
+        self.start = start
         self.at_first_error: WaitGraph | None = None
         self._watcher = watcher
 
         horizon = NEVER - 1 if scenario.horizon is None else ticks(scenario.horizon)
-        self.clock = Clock(previous.ended_at if previous else 0, scenario.world_size, horizon)
+        self.clock = Clock(int(start.launch.starts.min()), scenario.world_size, horizon)
         self.journal = Journal(self.clock, scenario.world_size, scenario.stack.torch)
         self.network = network = Network(self.clock, scenario.cluster)
         self.ranks = ranks = Ranks(self.journal, scenario.world_size)
         reach, shm = Reach(ranks, network), SharedMemory(ranks, scenario)
         self._waits = Waits(ranks, reach, watcher.deadlines)
-        self.distributed = Distributed(scenario, settings, self._waits, shm, self.attempt)
+        store = Store(self._waits, settings, start.launch.counts[network.node], start.leftovers)
+        self.distributed = Distributed(scenario, settings, self._waits, shm, store)
         self.launcher = (
-            Torchrun(settings, self.distributed.store, self.attempt)
+            Torchrun(settings, store, start.launch)
             if settings.launcher.has_agents
             else Launcher(settings.launcher, ranks, network)
         )
@@ -86,6 +103,7 @@ class Job:
         watcher.attach(program, self._waits)
         self._compile(program, reach, shortcuts and not watcher.sees_every_iteration)
 
+        ranks.other_threads_end = self.distributed.monitor.ends_at
         reach.on_change.add(self._reach_has_changed)
         ranks.on_exit.add(self._processes_are_gone)
         if watcher.wants_culprits:
@@ -100,7 +118,7 @@ class Job:
 
     @property
     def ended_by(self) -> EndedBy:
-        if not self.ranks.running.any():
+        if not self.ranks.remaining.any():
             return "exit"
         return "horizon" if self.clock.next_due() < NEVER else "deadlock"
 
@@ -110,8 +128,13 @@ class Job:
             return max(self.ranks.last_end, self.launcher.last_act)
         return self.clock.horizon if self.ended_by == "horizon" else self.clock.now
 
-    def last_checkpoint(self) -> Bookmark | None:
-        return self._checkpoints.last() or self.resumed_after
+    def next_start(self) -> Start | None:
+        """None if no launcher restarts anything."""
+        launch = self.launcher.next_launch(self.ended_at, before=self.scheduler.cancelled_at)
+        if launch is None:
+            return None
+        checkpoint = self._checkpoints.last() or self.start.checkpoint
+        return Start(launch, self.distributed.store.leftovers(), checkpoint)
 
     def wait_graph(self, reporters: Mask | None = None) -> WaitGraph:
         """The job as it stands. With `reporters`, only what leads from them."""
@@ -136,13 +159,15 @@ class Job:
             watcher,
             shortcuts if may_cut_short else None,
         )
-        compiler.compile(self.launcher.rendezvous(), self.resumed_after)
+        compiler.compile(self.launcher.rendezvous(), self.start.checkpoint)
 
     def _reach_has_changed(self, ranks: Mask) -> None:
         for channel in self.distributed.channels:
             channel.disturb(ranks)
         for gate in self._gates:
             gate.settle()
+        self.distributed.watchdog.try_the_store_again()
+        self.ranks.hasten_exits()
 
     def _processes_are_gone(self, ranks: Ints) -> None:
         self.launcher.forget(ranks)

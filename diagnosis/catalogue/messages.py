@@ -213,6 +213,7 @@ FORMATS = (
         "processafter attempting to dump debug info, due to {reason}.",
     ),
     Format("invalid_variable", "2.0", "Invalid value for environment variable: {name}", _RUNTIME),
+    Format("not_an_int", "2.0", "invalid literal for int() with base 10: {value!r}", "ValueError"),
     Format("nonblocking_timeout", "2.0", "NCCL timeout in: {source}", _BACKEND),
     Format("call_failed", "2.0", _CALL_FAILED, _BACKEND),
     Format(

@@ -1,11 +1,15 @@
 version: 1
 name: elastic-restart
 description: >-
-  A rank is killed, torchrun restarts the job, and it resumes from its last checkpoint. With the
-  c10d rendezvous the other node follows within seconds; with the static one it would wait for
-  its own error.
+  A rank is killed, torchrun restarts the job, and it resumes from its last checkpoint. It takes
+  both settings: with the static rendezvous the node would restart alone, and on the agent's store
+  the new ranks would find the old NCCL id.
 cluster: {nodes: 2, ranks_per_node: 8}
-stack: {launcher: torchrun, rendezvous: c10d, max_restarts: 3}
+stack:
+  launcher: torchrun
+  rendezvous: c10d
+  max_restarts: 3
+  env: {TORCH_DISABLE_SHARE_RDZV_TCP_STORE: 1}
 program:
   - {op: init}
   - op: loop

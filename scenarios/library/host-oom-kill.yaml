@@ -15,4 +15,7 @@ program:
 faults:
   - {fault: kill, ranks: 11, at: step, nth: 40}
 expect: {status: failed, symptom: killed, culprits: [11]}
-cure: {stack.max_restarts: 1}
+cure:
+  stack.max_restarts: 1
+  stack.rendezvous: c10d
+  stack.env.TORCH_DISABLE_SHARE_RDZV_TCP_STORE: 1

@@ -116,7 +116,7 @@ class Channel(Place, ABC, Generic[Shape]):
     def _break(self, seats: Ints) -> None: ...
 
     @abstractmethod
-    def unguarded(self) -> str | None:
+    def unguarded(self, call: Call[Shape]) -> str | None:
         """Why the group's timeout does not end a wait here, if it does not."""
 
     def add(self, call: Call[Shape]) -> int:
@@ -213,7 +213,7 @@ class Channel(Place, ABC, Generic[Shape]):
                         where=self.calls[number - 1].step.label,
                         group=self.group.name,
                         timeout=self.limit(int(meeting.seats(in_call)[0])),
-                        unguarded=self.unguarded(),
+                        unguarded=self.unguarded(self.calls[number - 1]),
                     )
 
     def limit(self, seat: int) -> Timeout:

@@ -6,14 +6,17 @@ from typing import Any
 from hangsim.scenarios import Scenario, Settings, Step, Timeout, walk
 from hangsim.scenarios import steps as op
 
+from ..processes.messages import Trouble
 from ..processes.shm import SharedMemory
 from ..time.arrays import Action, Ints, mask_of
 from .backend import Backend
 from .channel import Channel
-from .gloo.backend import GlooBackend, connect_full_mesh
+from .gloo.backend import GlooBackend
 from .gloo.debug import DebugWrapper
 from .group import Group
+from .keys import Key
 from .nccl.backend import NcclBackend
+from .nccl.monitor import Monitor
 from .nccl.watchdog import Watchdog
 from .store import Store
 from .streams import Streams
@@ -24,22 +27,24 @@ class Distributed:
     """`torch.distributed` in all the ranks: the store, and every group that the program makes."""
 
     def __init__(
-        self, scenario: Scenario, settings: Settings, waits: Waits, shm: SharedMemory, attempt: int
+        self, scenario: Scenario, settings: Settings, waits: Waits, shm: SharedMemory, store: Store
     ) -> None:
         self.backends: dict[str | None, Backend] = {}
         """By the name of their group. None is the default group."""
         self.streams = Streams(waits.ranks)
-        self.store = Store(waits, settings, attempt)
+        self.store = store
+        self.monitor = Monitor(settings.watchdog, waits.ranks, store, self.backends)
         self.watchdog = Watchdog(
-            settings.watchdog, waits.ranks, self.streams, self.store, self.backends
+            settings.watchdog, waits.ranks, self.streams, self.monitor, self.backends
         )
-        self.uses_nccl = settings.stack.transport == "nccl"
+        self.uses_nccl = settings.uses_nccl
         self.initialised_at: int | None = None
         """When the last rank was through init."""
         self._scenario = scenario
         self._settings = settings
         self._waits = waits
         self._shm = shm
+        self._keys: dict[str, Key] = {}
         self._wrappers: dict[Backend, DebugWrapper] = {}
         self._add_group(None, settings.process_group)
         for _, step in walk(scenario.program):
@@ -62,17 +67,23 @@ class Distributed:
         world, group = self.backends[None].group, backend.group
         match step:
             case op.Init():
-                return [*self.store.join(), *self._creation(backend), self._initialised]
+                if name := self._settings.rejected_variable:
+                    return [*self.store.join(), self._rejection(name)]
+                threads = [self.monitor.start] if self.uses_nccl else []
+                return [*self.store.join(), *self._creation(backend), *threads, self._initialised]
             case op.NewGroup():
                 return [world.require, *self._creation(backend)]
             case op.Destroy():
                 ending = [each.destroy for each in ([group] if step.group else self.groups)]
-                return [group.require, *self.shutdown(), *ending]
+                threads = [self.monitor.stop] if self.uses_nccl and not step.group else []
+                return [group.require, *self.shutdown(), *threads, *ending]
+            case op.SetTimeout() if self._settings.ignores_set_timeout:
+                return [group.require]
             case op.SetTimeout():
                 timeout = self._settings.changed_timeout(step.group, step.timeout)
                 return [group.require, group.timeout_setter(timeout)]
             case op.StoreCall():
-                key = self.store.key(step.key)
+                key = self._key(step.key)
                 if step.op == "store_get":
                     return [world.require, key.get]
                 key.setters |= mask_of(self._scenario.ranks_of(step), self._scenario.world_size)
@@ -101,11 +112,23 @@ class Distributed:
 
     def _creation(self, backend: Backend) -> list[Action]:
         group, actions = backend.group, backend.creation()
-        if self._settings.debug_detail and isinstance(backend, NcclBackend):
-            actions += connect_full_mesh(group, self.store)
         if self._settings.init_barrier:
             actions.append(self.store.barrier(group.local_id + 1, group.timeouts[0]))
         return [*actions, group.made]
+
+    def _rejection(self, variable: str) -> Action:
+        ranks, value = self._waits.ranks, self._settings.stack.env[variable]
+        in_python = variable == "TORCH_DIST_INIT_BARRIER"
+        name = "not_an_int" if in_python else "invalid_variable"
+        error = Trouble(
+            "setup_error", ranks.journal.message(name, name=variable, value=value), own=True
+        )
+        return lambda cohort: ranks.throw(cohort, error)
+
+    def _key(self, name: str) -> Key:
+        if name not in self._keys:
+            self._keys[name] = Key(self.store, name)
+        return self._keys[name]
 
     def _wrapper(self, backend: Backend) -> DebugWrapper:
         if backend not in self._wrappers:

@@ -25,17 +25,6 @@ def after_first(there: Mask) -> Mask:
     return there & there[:, :1]
 
 
-def star(centre: int) -> Rule:
-    """The centre needs everyone; the others need only the centre."""
-
-    def rule(there: Mask) -> Mask:
-        passing = there & there[:, centre, None]
-        passing[:, centre] = there.all(axis=1)
-        return passing
-
-    return rule
-
-
 @dataclass(frozen=True)
 class Refusal:
     """What a rank gets when it dials a peer whose process is gone."""

@@ -62,6 +62,12 @@ class Group(Part):
     def number(self, rank: int) -> int:
         return self.first_number + int(self.seat_of[rank]) // self.layout.size
 
+    def mask_of_rows(self, rows: Mask, members: Ints | None = None) -> Mask:
+        """The ranks of some groups of the family, or of some rows of `members`."""
+        ranks = np.zeros_like(self.usable)
+        ranks[(self.members if members is None else members)[rows]] = True
+        return ranks
+
     def timeout_of(self, rank: int) -> Timeout:
         return self.timeouts[int(self.timeout_in_force[rank])]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import Settings, Timeout
 
 from ..processes.messages import Message, Text, Trouble
-from ..time.arrays import Action, Ints, Mask, everyone
+from ..time.arrays import Action, Ints, Mask, constant, distinct, everyone
+from ..time.clock import NEVER
 from ..time.state import Part
 from .gate import Gate, Rule, after_first
+from .leftovers import Leftovers
 from .waits import Edges, Waits
 
 _PORT = 29500
@@ -27,23 +29,32 @@ _CONNECT_RETRIES = 1.7
 class Store(Part):
     """The default group's TCPStore. It lives in rank 0, or in the torchrun agent of node 0."""
 
-    def __init__(self, waits: Waits, settings: Settings, attempt: int) -> None:
+    def __init__(
+        self, waits: Waits, settings: Settings, counts: Ints, leftovers: Leftovers
+    ) -> None:
+        """`counts` is each rank's TORCHELASTIC_RESTART_COUNT."""
         super().__init__(waits.ranks.clock)
         size = waits.ranks.size
         self.waits = waits
         self.timeout = settings.store
         self.in_rank_0 = not settings.agent_hosts_store
-        self.has_old_keys = attempt > 0 and "old_keys" in settings.restart_hazards(1)
-        """Whether it still holds what the last attempt put there."""
+        self.prefix = constant(counts * settings.restart.prefixes_keys)
+        """Ranks see only the keys of those that have the same."""
+        self.old_dump_signal_at = self.dump_signal_at = leftovers.dump_signal_at
+        self.has_misled = False
+        """Whether a rank has gone by what an earlier attempt left here."""
         self.gone = False
         self._facts = settings.facts
-        self._attempt = attempt
+        self._outlives_ranks = settings.restart.keeps_store
+        self._old_keys = leftovers.keys
+        self._readers: dict[str, Callable[[], Mask]] = {}
         self._ranks = waits.ranks
         self._reach = waits.reach
         self._message = waits.ranks.journal.message
         self._lost: Mask = np.zeros(size, np.bool_)
         self._stalled_until: Ints = np.zeros(size, np.int64)
-        self._keys: dict[str, Key] = {}
+        self._unanswered_since: Ints = np.full(size, NEVER)
+        waits.reach.on_change.add(self._note_silence)
 
     @property
     def lost(self) -> Mask:
@@ -54,8 +65,33 @@ class Store(Part):
     def silent(self) -> Mask:
         """The ranks that get no answer. Not even their timeout ends that."""
         island = self._reach.network.island
-        silent: Mask = (self._stalled_until > self.clock.now) | (island != island[0])
-        return silent | (self.in_rank_0 and self._ranks.frozen[0])
+        silent: Mask = self._is_stuck | (island != island[0])
+        return silent
+
+    def stuck_for(self, length: int) -> Mask:
+        """The ranks for which the store has been there, and has not answered, for so long."""
+        return self._unanswered_since <= self.clock.now - length
+
+    def old_readers(self, key: str, readers: Callable[[], Mask]) -> Mask:
+        """The ranks that find this key set by an earlier attempt.
+
+        `readers` tells, at the end of this attempt, which ranks would find it set by this one.
+        """
+        self._readers[key] = readers
+        found = np.zeros(self._ranks.size, np.bool_)
+        for prefix in distinct(self.prefix) if self._old_keys else ():
+            found |= self._old_keys.get((key, prefix), False) & (self.prefix == prefix)
+        return constant(found)
+
+    def leftovers(self) -> Leftovers:
+        """What the next attempt will find."""
+        if not self._outlives_ranks:
+            return Leftovers()
+        keys = dict(self._old_keys)
+        for key, readers in self._readers.items():
+            for prefix in distinct(self.prefix[self._ranks.launched]):
+                keys[key, prefix] = keys.get((key, prefix), False) | readers()
+        return Leftovers(keys, self.dump_signal_at)
 
     def close(self) -> None:
         self.gone = True
@@ -110,15 +146,16 @@ class Store(Part):
         gate = StoreGate(self, self._ranks.all[None], everyone, timeout=timeout, on_timeout=expired)
         return gate.entrance(self._ranks.all)
 
-    def key(self, name: str) -> Key:
-        if name not in self._keys:
-            self._keys[name] = Key(self, name)
-        return self._keys[name]
+    def edges(self, waiters: Ints, since: Ints, unguarded: str) -> Edges:
+        """These ranks get no answer. They wait for its host, if that is a rank and is down."""
+        host_is_down = self.gone or (self.in_rank_0 and self._ranks.frozen[0])
+        host, row = np.zeros(int(host_is_down), np.int64), np.zeros_like(waiters)
+        return Edges(waiters, row, since, host, host, rows=1, what="store", unguarded=unguarded)
 
     def expiry(self, key: str | Text, timeout: Timeout) -> Message:
         """What a `get` says when it times out."""
         own_keys = not self.in_rank_0 and self._facts.attempts_have_own_keys
-        prefix = f"/worker/attempt_{self._attempt}" if own_keys else ""
+        prefix = f"/worker/attempt_{self.prefix.max()}" if own_keys else ""
         return self._message(
             "store_timeout",
             timeout_ms=round(timeout.value_s * 1000),
@@ -134,6 +171,14 @@ class Store(Part):
             port=_PORT,
         )
         return Trouble("rendezvous_timeout", text, timeout)
+
+    @property
+    def _is_stuck(self) -> Mask:
+        return (self._stalled_until > self.clock.now) | (self.in_rank_0 and self._ranks.frozen[0])
+
+    def _note_silence(self, _: Mask) -> None:
+        since = np.minimum(self._unanswered_since, self.clock.now)
+        self._unanswered_since[:] = np.where(self._is_stuck & ~self.lost, since, NEVER)
 
     def _clients_missing(self, gate: Gate, seats: Ints) -> Trouble | None:
         if not self._facts.store_host_gives_up:
@@ -158,6 +203,9 @@ class StoreGate(Gate):
         wrap: Callable[[Gate, Ints, Message], Message] | None = None,
         **options: Any,
     ) -> None:
+        prefix = store.prefix[members]
+        if not (in_view := prefix == prefix[:, :1]).all():
+            rule = partial(_within, in_view, rule)
         super().__init__(store.waits, members, rule, **options)
         self._store = store
         self._wrap = wrap
@@ -182,12 +230,8 @@ class StoreGate(Gate):
         store = self._store
         cut_off = self.waiting & counted[self.members] & ~self.there()
         if cut_off.any():
-            host_is_down = store.gone or (store.in_rank_0 and self._ranks.frozen[0])
-            waiters = self.members[cut_off]
-            host = np.zeros(int(host_is_down), np.int64)
             since = self.since[cut_off.ravel()]
-            edges = Edges(waiters, np.zeros_like(waiters), since, host, host, rows=1, what="store")
-            yield replace(edges, unguarded=reason("silent_store"))
+            yield store.edges(self.members[cut_off], since, reason("silent_store"))
 
     def _expire(self, seats: Ints) -> None:
         store = self._store
@@ -227,49 +271,8 @@ class _Listener(Gate):
         yield self.describe(self.waiting & counted, awaited)
 
 
-class Key(StoreGate):
-    """A key of the program's own. Once it is set, every `get` passes."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        def expired(gate: Gate, seats: Ints) -> Trouble:
-            return Trouble("store_timeout", store.expiry(name, timeout), timeout)
-
-        timeout = store.timeout
-        world = store.waits.ranks.all[None]
-        super().__init__(
-            store, world, self._passing, what=f"key {name!r}", timeout=timeout, on_timeout=expired
-        )
-        self.setters: Mask = np.zeros(world.shape, np.bool_)
-        """The ranks whose program sets it."""
-        self._is_set = False
-        self._setting: Mask = np.zeros(world.shape, np.bool_)
-
-    def set(self, ranks: Ints) -> Ints:
-        return self._call(ranks, setting=True)
-
-    def get(self, ranks: Ints) -> Ints:
-        return self._call(ranks, setting=False)
-
-    def edges(self, counted: Mask) -> Iterator[Edges]:
-        for edges in super().edges(counted):
-            if edges.what == self._what:
-                yield self.describe(self.waiting & counted & self.there(), self.setters)
-            else:
-                yield edges
-
-    def _call(self, ranks: Ints, *, setting: bool) -> Ints:
-        store = self._store
-        at_once = ~(store.lost | store.silent)[ranks] & self._is_set
-        slow = ranks[~at_once]
-        if slow.size:
-            self._setting[0, slow] = setting
-            self._yet_to_pass += slow.size
-            self._arrive(slow)
-        return ranks[at_once]
-
-    def _passing(self, there: Mask) -> Mask:
-        self._is_set |= bool((there & self.waiting & self._setting).any())
-        return there & self._is_set
+def _within(in_view: Mask, rule: Rule, there: Mask) -> Mask:
+    return rule(there & in_view)
 
 
 def _host_waits(there: Mask) -> Mask:

@@ -56,6 +56,14 @@ class Network(Part):
         local = self.node[one] == self.node[other]
         return np.where(local, self.cluster.intra_node == kind, self.cluster.inter_node == kind)
 
+    def has_only_sockets(self, members: Ints) -> bool:
+        """Whether, in each row of ranks, every link is one."""
+        return bool(self.is_link("socket", members[:, :-1], members[:, 1:]).all())
+
+    def hosts(self, ranks: Ints) -> Ints:
+        """What NCCL takes for each rank's host. With only a socket between them, two are two."""
+        return ranks if self.cluster.intra_node == "socket" else self.node[ranks]
+
     def host(self, rank: int) -> str:
         return f"node-{self.node[rank]}"
 

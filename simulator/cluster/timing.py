@@ -52,14 +52,17 @@ class Cost:
         return np.maximum(self.unhindered, _ticks(self.traffic_bytes / slowest))
 
 
+def payload_bytes(step: Collective | Rooted | Transfer) -> int:
+    return 4 if step.op == "barrier" else step.numel * DTYPE_BYTES[step.dtype]
+
+
 def nccl_cost(
     network: Network, members: Ints, step: Collective | Rooted | Transfer, forced: str | None
 ) -> Cost:
-    """`forced` is the algorithm that NCCL_ALGO asks for."""
-    size = 4 if step.op == "barrier" else step.numel * DTYPE_BYTES[step.dtype]
+    """`forced` is the algorithm, where that does not follow from the cost."""
+    size = payload_bytes(step)
     nodes, row_kind = _node_counts(network, members)
     ranks = members.shape[1]
-    forced = getattr(step, "algorithm", None) or forced
     times = {"ring": [ring_s(network.fabric, step.op, size, ranks, count) for count in nodes]}
     if step.op in ("all_reduce", "barrier"):
         times["tree"] = [

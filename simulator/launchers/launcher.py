@@ -9,8 +9,9 @@ from ..processes.journal import Style
 from ..processes.messages import Message, Trouble
 from ..processes.ranks import SIGKILL, SIGTERM, Ranks
 from ..time.arrays import NOBODY, Action, Ints, Mask, unique
-from ..time.clock import Phase, Timer, ticks
+from ..time.clock import NEVER, Phase, Timer, ticks
 from ..time.state import Part
+from .launch import Launch
 
 _SIGNALS = {-6: "Aborted (core dumped)", -9: "Killed", -15: "Terminated"}
 
@@ -33,6 +34,7 @@ class Launcher(Part):
         self._sigterm = Timer(self.clock, ranks.size, Phase.LAUNCHER, self._send_sigterm, ranks.all)
         self._sigkill = Timer(self.clock, ranks.size, Phase.LAUNCHER, self._send_sigkill)
         self._poll = Timer(self.clock, self.nodes, Phase.LAUNCHER, self._look)
+        self._has_seen_an_exit = False
 
     def rendezvous(self) -> list[Action]:
         """What happens before the script starts."""
@@ -40,6 +42,10 @@ class Launcher(Part):
 
     def on_exit(self, ranks: Ints) -> None:
         """These processes are gone."""
+        if self._rules.wait_s and not self._has_seen_an_exit:
+            due = self.clock.now + ticks(self._rules.wait_s)
+            self.clock.at(due, Phase.LAUNCHER, self._stop_waiting)
+        self._has_seen_an_exit = True
         failed = self._failures(ranks)
         if not failed.size:
             return
@@ -49,12 +55,14 @@ class Launcher(Part):
         else:
             self._look_soon(nodes[~self._stopping[nodes]], self._rules.poll_s)
 
-    def restarts(self) -> bool:
-        """Once all ranks are gone: whether the job starts again."""
-        return False
+    def next_launch(self, ended_at: int, before: int = NEVER) -> Launch | None:
+        """Once nothing more happens: who starts again. Nobody does from the time `before` on."""
+        return None
 
     def terminate(self, ranks: Ints, after: int | Ints = 0) -> None:
         """SIGTERM, which a frozen process does not take, and SIGKILL when the grace is over."""
+        if self._rules.continues_first:
+            self._ranks.thaw(ranks)
         self._sigterm.hasten(ranks, self.clock.now + after)
         self._sigkill.hasten(ranks, self.clock.now + after + ticks(self._rules.grace_s))
 
@@ -89,6 +97,15 @@ class Launcher(Part):
             deaf = self._ranks.frozen[doomed].reshape(-1, self._network.cluster.ranks_per_node)
             turn = (deaf.cumsum(axis=1) - deaf).ravel() * ticks(rules.grace_s)
         self.terminate(doomed[alive], turn[alive])
+
+    def _stop_waiting(self) -> None:
+        ranks, rules = self._ranks, self._rules
+        left = np.flatnonzero(ranks.remaining)
+        if left.size and rules.wait_message:
+            text = self._journal.message(rules.wait_message, seconds=rules.wait_s)
+            self._journal.write(left[:1], text, self.style)
+            ranks.report(left, Trouble("killed", text, outside=True))
+        self._end(left, SIGKILL, "SIGKILL, as the wait after the first exit was over")
 
     def _message(self, name: str) -> Message:
         """With every field that a launcher's format may use."""
@@ -131,7 +148,7 @@ class Launcher(Part):
         self._end(ranks, SIGKILL, "SIGKILL, as SIGTERM did nothing")
 
     def _end(self, ranks: Ints, exit_code: int, how: str) -> None:
-        self._journal.note("launcher", ranks[self._ranks.running[ranks]], f"was ended by {how}")
+        self._journal.note("launcher", ranks[self._ranks.remaining[ranks]], f"was ended by {how}")
         self._ranks.end(ranks, "terminated", exit_code)
 
 

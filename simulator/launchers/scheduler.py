@@ -3,12 +3,13 @@
 import numpy as np
 
 from hangsim.scenarios import Timeout
+from hangsim.scenarios.pytorch.launchers import SCHEDULER
 
 from ..cluster.network import Network
 from ..processes.journal import timestamp
 from ..processes.messages import Trouble
 from ..processes.ranks import Ranks
-from ..time.clock import Phase, ticks
+from ..time.clock import NEVER, Phase, ticks
 from .launcher import Launcher
 
 
@@ -16,7 +17,7 @@ class Scheduler:
     """Slurm's controller, as far as `--time` goes."""
 
     def __init__(self, ranks: Ranks, network: Network, launcher: Launcher) -> None:
-        self.has_cancelled = False
+        self.cancelled_at = NEVER
         self._ranks = ranks
         self._network = network
         self._launcher = launcher
@@ -27,12 +28,14 @@ class Scheduler:
     def _cancel(self, limit: Timeout) -> None:
         ranks, journal = self._ranks, self._ranks.journal
         alive = np.flatnonzero(ranks.alive)
-        self.has_cancelled = True
-        if not ranks.running.any():
+        self.cancelled_at = ranks.clock.now
+        if not ranks.remaining.any():
             return
         time = timestamp(ranks.clock.now).isoformat(timespec="seconds")
         text = journal.message("time_limit", host=self._network.host(0), time=time)
         journal.write(alive[:1], text, "launcher")
         journal.note("launcher", alive, "reached the scheduler's time limit")
-        ranks.report(np.flatnonzero(ranks.running), Trouble("killed", text, limit, outside=True))
+        ranks.report(np.flatnonzero(ranks.remaining), Trouble("killed", text, limit, outside=True))
+        if SCHEDULER.continues_first:
+            ranks.thaw(alive)
         self._launcher.terminate(alive)

@@ -11,8 +11,9 @@ from ..c10d.gate import Gate
 from ..c10d.store import Store
 from ..c10d.waits import Allowance
 from ..processes.messages import Trouble
-from ..time.arrays import Action, Ints, Mask, everyone, unique
-from ..time.clock import NEVER, ticks
+from ..time.arrays import NOBODY, Action, Ints, Mask, everyone, unique
+from ..time.clock import NEVER, Phase, ticks
+from .launch import Launch
 from .launcher import Launcher
 
 
@@ -21,15 +22,24 @@ class Torchrun(Launcher):
 
     style = "agent"
 
-    def __init__(self, settings: Settings, store: Store, attempt: int) -> None:
+    def __init__(self, settings: Settings, store: Store, launch: Launch) -> None:
         waits = store.waits
         super().__init__(settings.launcher, waits.ranks, waits.reach.network)
         self._settings = settings
         self._store = store
-        self._dynamic = settings.stack.rendezvous == "c10d"
-        self._may_restart = attempt < settings.stack.max_restarts
-        self._idle: Mask = np.zeros(self.nodes, np.bool_)
+        self._launch = launch
+        self._dynamic = settings.restart.together
+        self._has_budget: Mask = launch.counts < settings.stack.max_restarts
+        self._charged: Mask = np.zeros(self.nodes, np.bool_)
+        """The agents whose own workers have failed. The rest stop theirs only to follow."""
+        self._has_left: Mask = launch.starts == NEVER
+        self._idle = self._has_left.copy()
         """The agents whose workers are all gone."""
+        self._idle_at: Ints = np.full(self.nodes, NEVER)
+        self._store_closes_at = launch.store_closes_at
+        self._ranks.leave_out(self._has_left[self._network.node])
+        if launch.store_closes_at < NEVER:
+            self.clock.at(launch.store_closes_at, Phase.LAUNCHER, store.close)
         barrier = settings.exit_barrier
         allowance = Allowance(barrier, "exit", None, ticks(barrier.value_s))
         self._patience = waits.make_deadlines(
@@ -37,11 +47,14 @@ class Torchrun(Launcher):
         )
 
     def rendezvous(self) -> list[Action]:
+        if self._launch.number and not self._dynamic:
+            # The static rendezvous finds its own old keys, and waits for nobody.
+            return [self._start_alone]
         timeout = self._settings.rendezvous
         per_node = self._network.cluster.ranks_per_node
 
         def expired(gate: Gate, seats: Ints) -> Trouble:
-            self._may_restart = False
+            self._has_budget[:] = False
             if self._dynamic:
                 return Trouble(
                     "rendezvous_timeout", self._journal.message("rendezvous_timeout"), timeout
@@ -66,14 +79,34 @@ class Torchrun(Launcher):
         self._look_at(nodes[~self._stopping[nodes]])
         self._carry_on()
 
-    def restarts(self) -> bool:
-        """Every agent must come back to the rendezvous: none may have succeeded or given up."""
-        return self._may_restart and bool((self._idle & self._stopping).all())
+    def next_launch(self, ended_at: int, before: int = NEVER) -> Launch | None:
+        launch, back = self._launch, self._restarting & self._idle
+        counts = launch.counts + self._charged
+        if self._dynamic:
+            # Every agent must come back to the rendezvous: none may have succeeded or given up.
+            starts = np.full(self.nodes, ended_at)
+            is_on = back.all() and ended_at < before
+            return Launch(launch.number + 1, starts, counts) if is_on else None
+        back &= self._idle_at < min(before, self._store_closes_at)
+        starts = np.where(back, self._idle_at, NEVER)
+        closes_at = self._store_closes_at
+        return Launch(launch.number + 1, starts, counts, closes_at) if back.any() else None
+
+    @property
+    def _restarting(self) -> Mask:
+        return self._stopping & ~self._has_left & (self._has_budget | ~self._charged)
+
+    def _start_alone(self, ranks: Ints) -> Ints:
+        self._ranks.wake.set(ranks, self._launch.starts[self._network.node[ranks]])
+        return NOBODY
 
     def _look_at(self, nodes: Ints) -> None:
         self._look_soon(nodes, self._settings.facts.monitor_interval_s)
 
     def _look(self, nodes: Ints) -> None:
+        # A worker that is on its way out is gone before a following agent has heard of the restart.
+        failing = ~self._ranks.remaining & (self._ranks.exit_code != 0)
+        self._charged[nodes] = failing.reshape(self.nodes, -1).any(axis=1)[nodes]
         super()._look(nodes)
         self._carry_on()
 
@@ -83,22 +116,29 @@ class Torchrun(Launcher):
         empty = ~self._ranks.alive.reshape(self.nodes, -1).any(axis=1) & (self._poll.due == NEVER)
         newly = np.flatnonzero(empty & ~self._idle)
         self._idle |= empty
+        self._idle_at[newly] = self.clock.now
+        restarting = self._restarting[newly]
+        barrier = ticks(settings.exit_barrier.value_s)
+        waits_at_barrier = ~self._stopping[newly] | settings.facts.exit_barrier_after_failure
+        leaving, leaves_at = (
+            newly[~restarting],
+            self.clock.now + barrier * waits_at_barrier[~restarting],
+        )
+        if 0 in leaving:
+            self._store_closes_at = int(leaves_at[0])
         if self._idle.all():
             self._patience.clear(np.arange(self.nodes))
             return
-        failed = self._stopping[newly]
-        wait_s = settings.exit_barrier.value_s * settings.facts.exit_barrier_after_failure
-        if self._may_restart and failed.any():
-            wait_s = settings.rendezvous.value_s
-            if self._dynamic:
-                # The other agents see a node waiting to join, and restart their workers too.
-                self._look_at(np.flatnonzero(~self._stopping & ~self._idle))
-        self._patience.set(newly[failed], self.clock.now + ticks(wait_s))
-        self._patience.set(newly[~failed], self.clock.now + ticks(settings.exit_barrier.value_s))
+        self._patience.set(leaving, leaves_at)
+        if self._dynamic and restarting.any():
+            # The other agents see a node waiting to join, and restart their workers too.
+            self._look_at(np.flatnonzero(~self._stopping & ~self._idle))
+            due = self.clock.now + ticks(settings.rendezvous.value_s)
+            self._patience.set(newly[restarting], due)
 
     def _give_up(self, nodes: Ints) -> None:
         """The agents exit. Node 0's takes the store that it hosts with it."""
-        self._may_restart = False
+        self._has_left[nodes] = True
         finished = self._first_of_each_node(self._ranks_on(nodes[~self._stopping[nodes]]))
         text = self._journal.message("exit_barrier", seconds=self._settings.exit_barrier.value_s)
         self._journal.write(finished, text, self.style)
@@ -113,4 +153,5 @@ class Torchrun(Launcher):
             text = self._journal.message("rendezvous_lost")
             self._journal.write(first, text, self.style)
             self._journal.report(first, Trouble("store_lost", text, outside=True))
+            self._has_left[orphans] = True
             self._look_at(orphans)

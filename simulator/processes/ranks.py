@@ -39,6 +39,12 @@ class Ranks(Part):
         """Whether the main thread is still in the program."""
         self.held: Mask = np.zeros(size, np.bool_)
         """Whether the main thread stands still for no reason that the program gives."""
+        self.lingering: Mask = np.zeros(size, np.bool_)
+        """Whether the script has ended, and the interpreter waits for another thread to."""
+        self.launched: Mask = np.ones(size, np.bool_)
+        """Whether the rank has a process in this attempt."""
+        self.other_threads_end: Callable[[Ints], int | Ints] = lambda ranks: 0
+        """When the threads that these processes join at exit will be over, as things stand."""
         self.failed: Mask = np.zeros(size, np.bool_)
         """Whether the rank failed by itself."""
         self.exit_code: Ints = np.zeros(size, np.int64)
@@ -64,6 +70,11 @@ class Ranks(Part):
         return self._frozen_until > self.clock.now
 
     @property
+    def remaining(self) -> Mask:
+        """The processes that are not about to be gone."""
+        return self.running | self.lingering
+
+    @property
     def has_error(self) -> Mask:
         return self._error >= 0
 
@@ -78,6 +89,9 @@ class Ranks(Part):
 
     def instruction_of(self, rank: int) -> Instruction:
         return self.instructions[int(self.position[rank])]
+
+    def left_at(self, ranks: Ints) -> Ints:
+        return self._fate_at[ranks]
 
     def show(self, symptom: Symptom) -> Mask:
         """The ranks whose first error is of this kind."""
@@ -142,13 +156,26 @@ class Ranks(Part):
     def leave(self, ranks: Ints, fate: Fate, exit_code: int) -> Ints:
         """The script ends, and the process soon after."""
         self._seal(ranks, fate, exit_code)
-        self._exit.hasten(ranks, self.clock.now + SHUTDOWN)
+        soonest = self.clock.now + SHUTDOWN
+        gone_at = np.maximum(self.other_threads_end(ranks), np.full_like(ranks, soonest))
+        self.lingering[ranks] = gone_at > soonest
+        self._exit.hasten(ranks, gone_at)
         return NOBODY
+
+    def hasten_exits(self) -> None:
+        """What lingering processes wait for may be over sooner than it seemed."""
+        if (ranks := np.flatnonzero(self.lingering)).size:
+            self._exit.hasten(ranks, np.maximum(self.other_threads_end(ranks), self.clock.now))
+
+    def leave_out(self, ranks: Mask) -> None:
+        """Their launcher does not start them."""
+        self.launched[ranks] = self.alive[ranks] = self.running[ranks] = False
 
     def end(self, ranks: Ints, fate: Fate, exit_code: int) -> Ints:
         """A signal ends the process. One that was already on its way out keeps its fate."""
         ranks = ranks[self.alive[ranks]]
-        self._seal(ranks[self.running[ranks]], fate, exit_code)
+        self._seal(ranks[self.remaining[ranks]], fate, exit_code)
+        self.lingering[ranks] = False
         self._exit.hasten(ranks, self.clock.now)
         return NOBODY
 
@@ -159,24 +186,34 @@ class Ranks(Part):
         self.end(ranks, "aborted", SIGABRT)
 
     def freeze(self, ranks: Ints, until: int) -> None:
+        if until < NEVER:
+            # Work takes the processor, so the time for which it is stopped comes on top.
+            working = ranks[self.at_work[ranks]]
+            stopped = until - np.clip(self._frozen_until[working], self.clock.now, until)
+            self.wake.set(working, self.wake.due[working] + stopped)
         self._frozen_until[ranks] = np.maximum(self._frozen_until[ranks], until)
         self.clock.last_thaw = max(self.clock.last_thaw, until)
         self.on_freeze(ranks, until)
 
-    def rows(self) -> list[RankRow]:
+    def thaw(self, ranks: Ints) -> None:
+        """SIGCONT, just before a signal that ends them."""
+        self._frozen_until[ranks] = 0
+
+    def rows(self, which: Mask) -> list[RankRow]:
+        fates = np.where(self.lingering, _FATES.index("stuck"), self._fate)
         position = np.where(self._error < 0, self.position, self._error_position)
-        position[self.have("completed")] = 0
+        position[fates == _FATES.index("completed")] = 0
+        told = self.all[which]
         rows = []
-        for _, erred_alike in split(self.all, self._error):
+        for _, erred_alike in split(told, self._error[told]):
             # One number for each place, fate and exit code. Exit codes span less than 512.
-            key = (position * len(_FATES) + self._fate)[erred_alike] * 512
+            key = (position * len(_FATES) + fates)[erred_alike] * 512
             for _, ranks in split(erred_alike, key + self.exit_code[erred_alike]):
-                rows.append(self._row(ranks, int(position[ranks[0]])))
+                rows.append(self._row(ranks, int(position[ranks[0]]), _FATES[fates[ranks[0]]]))
         return fold(rows)
 
-    def _row(self, ranks: Ints, position: int) -> RankRow:
+    def _row(self, ranks: Ints, position: int, fate: Fate) -> RankRow:
         rank = int(ranks[0])
-        fate = _FATES[self._fate[rank]]
         error = self._errors[self._error[rank]] if self._error[rank] >= 0 else None
         return RankRow(
             ranks=set_of(ranks),
@@ -203,6 +240,9 @@ class Ranks(Part):
             self.on_leave(ranks)
 
     def _vanish(self, ranks: Ints) -> None:
-        self.alive[ranks] = False
+        if (lingered := ranks[self.lingering[ranks]]).size:
+            self._fate_at[lingered[~self.have("raised")[lingered]]] = self.clock.now
+            self.last_end = self.clock.now
+        self.alive[ranks] = self.lingering[ranks] = False
         self.clock.forget(~self.alive)
         self.on_exit(ranks)

@@ -30,6 +30,7 @@ def wait_graph(
     counted = (ranks.running | reporters) & ~stalled & ~ranks.failed
     parts = [edges for gate in gates for edges in gate.edges(counted)]
     parts += [edges for channel in channels for edges in channel.edges(counted, reporters)]
+    parts += distributed.monitor.edges()
     waits = folded(ranks, parts, reporters) if parts else []
 
     device_stalled = streams.hung & (streams.queued > 0)
@@ -55,6 +56,7 @@ def _states(
 ) -> Iterator[tuple[RankSet, str]]:
     store, streams, caps = distributed.store, distributed.streams, network.bandwidth_cap
     conditions: tuple[tuple[Mask, str], ...] = (
+        (~ranks.launched, "had not been restarted"),
         (ranks.have("killed"), "was killed in {}"),
         (ranks.have("exited"), "exited before {}"),
         (ranks.have("completed"), "had finished"),

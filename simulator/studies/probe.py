@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from hangsim.diagnosis.reasons import reason
-from hangsim.scenarios import Scenario, Symptom, Timeout
+from hangsim.scenarios import Scenario, Status, Symptom, Timeout
 
-from ..job import Job
+from ..job import Job, Start
 from ..program.faults import FaultHistory
 from ..program.watcher import Watcher
+from ..simulation import play
 from ..time.clock import NEVER, seconds, ticks
 
 
@@ -31,10 +32,14 @@ class _TimesOnly(Watcher):
     heeds_time_limit = False
 
 
+def status_after_restarts(scenario: Scenario) -> Status:
+    return play(scenario, _TimesOnly()).status
+
+
 def probe(scenario: Scenario) -> Outcome | None:
     """What follows the scenario's one fault, with no restart. None if it never strikes."""
     (history,) = histories = [FaultHistory(fault, scenario) for fault in scenario.faults]
-    job = Job(scenario, histories, None, _TimesOnly(), shortcuts=True)
+    job = Job(scenario, histories, Start.first(scenario), _TimesOnly(), shortcuts=True)
     job.run()
     if history.fired_at is None:
         return None

@@ -16,8 +16,8 @@ from hangsim.scenarios.steps import Checkpoint, Communication, Loop, Spread, Sto
 from ..c10d.channel import Channel
 from ..c10d.gate import Gate, after_first
 from ..c10d.gloo.rounds import StarRounds
+from ..c10d.keys import Key
 from ..c10d.nccl.communicator import Kernel
-from ..c10d.store import Key
 from ..c10d.waits import Place, Waits
 from ..cluster import routes
 from ..program.interpreter import Program

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,14 @@ from hangsim.scenarios import RankSet
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Array = TypeVar("Array", Ints, Mask)
 Action = Callable[[Ints], Ints]
 """Something that ranks do. It returns those that go straight on; it has seen to the rest."""
 
 NOBODY: Ints = np.empty(0, np.int64)
 
 
-def constant(values: Ints) -> Ints:
+def constant(values: Array) -> Array:
     """Marks a table that never changes, so that no snapshot of the job need copy it."""
     values.flags.writeable = False
     return values

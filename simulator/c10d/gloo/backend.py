@@ -6,7 +6,7 @@ from hangsim.scenarios import Settings
 from hangsim.scenarios.steps import Collective, MonitoredBarrier, Rooted, Transfer
 
 from ...processes.messages import Trouble
-from ...time.arrays import Action, Ints, by_rank, everyone, joined
+from ...time.arrays import Action, Ints, Mask, any_in_row, by_rank, everyone, joined
 from ..backend import Backend
 from ..gate import Gate, Refusal
 from ..group import Group
@@ -70,10 +70,7 @@ def connect_full_mesh(group: Group, store: Store) -> list[Action]:
         text = store.expiry(lambda rank: f"{group.number(rank)}//cpu//0/{peer(rank)}", timeout)
         return Trouble("store_timeout", text, timeout)
 
-    def dial_old_addresses(diallers: Ints) -> Ints:
-        return ranks.throw(diallers, refused)
-
-    mesh = StoreGate(
+    gate = StoreGate(
         store,
         group.members,
         everyone,
@@ -82,12 +79,22 @@ def connect_full_mesh(group: Group, store: Store) -> list[Action]:
         timeout=timeout,
         on_timeout=expired,
         refusal=Refusal(0.0, refused),
-    ).entrance(group.seat_of)
+    )
+    mesh = gate.entrance(group.seat_of)
+
+    def readers() -> Mask:
+        return group.mask_of_rows(any_in_row(gate.arrived) & (group.layout.size > 1))
+
+    has_old = store.old_readers(f"addresses of {group.name}", readers)
+
+    def dial_old_addresses(cohort: Ints) -> Ints:
+        store.has_misled |= bool(has_old[cohort].any())
+        ranks.throw(cohort[has_old[cohort]], refused)
+        return cohort[~has_old[cohort]]
 
     def members_only(cohort: Ints) -> Ints:
         is_member = group.seat_of[cohort] >= 0
         return joined(cohort[~is_member], mesh(cohort[is_member]))
 
-    if store.has_old_keys and group.layout.size > 1:
-        return [dial_old_addresses]
-    return [mesh if group.members.size == len(group.seat_of) else members_only]
+    connect = mesh if group.members.size == len(group.seat_of) else members_only
+    return [dial_old_addresses, connect] if has_old.any() else [connect]

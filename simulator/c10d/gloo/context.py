@@ -95,7 +95,7 @@ class Context(Channel[Algorithm]):
             self._restart_timeouts(moving, NEVER)
         return through
 
-    def unguarded(self) -> str | None:
+    def unguarded(self, call: Call[Algorithm]) -> str | None:
         return None
 
     def _begin(self, seats: Ints) -> Ints:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hangsim.scenarios import Symptom
-from hangsim.scenarios.steps import DTYPE_BYTES, Collective, Rooted, Transfer
+from hangsim.scenarios.steps import DTYPE_BYTES, Collective, Rooted, Transfer, calls_wait
 
 from ...cluster.routes import Ring, Route
 from ...cluster.timing import Cost
@@ -54,6 +54,8 @@ class Communicator(Channel[Kernel]):
         self._connections: dict[int, Gate] = {}
         self._broken_peer: Ints = np.zeros(members.size, np.int64)
         self._over_infiniband: Mask = np.zeros(members.size, np.bool_)
+        if watchdog.looks_only_in_wait:
+            streams.on_synchronize.add(self.watch)
 
     def call(
         self,
@@ -86,7 +88,7 @@ class Communicator(Channel[Kernel]):
                 return ranks
             # The work's clock starts before the call connects its links.
             since = connection.claim_wait(seat_of[ranks]) if connection else self.clock.now
-            return self.enqueue(number, ranks, since)
+            return self._watchdog.follow(self.group, self.enqueue(number, ranks, since))
 
         if connection:
             self._connections[number] = connection
@@ -104,8 +106,16 @@ class Communicator(Channel[Kernel]):
             return finishers & ((meeting.lead[:, :1] > meeting.level) | [True, False])
         return finishers
 
-    def unguarded(self) -> str | None:
-        return self._watchdog.why_it_ends_nothing
+    def unguarded(self, call: Call[Kernel]) -> str | None:
+        return self._watchdog.why_it_ends_nothing(calls_wait(call.step))
+
+    def watch(self, ranks: Ints) -> None:
+        """With no watchdog, a work's time and errors are looked at only while it is waited for."""
+        waits = np.zeros(self._ranks.size, np.bool_)
+        waits[ranks] = True
+        self._set_deadlines(np.flatnonzero(waits[self.rank_of] & (self.queued > 0)))
+        if self._reach.disturbed:
+            self.disturb(waits)
 
     def _durations(self, call: Call[Kernel], seats: Ints) -> Ints:
         durations = super()._durations(call, seats)
@@ -122,13 +132,16 @@ class Communicator(Channel[Kernel]):
 
     def _begin(self, seats: Ints) -> Ints:
         ranks = self.rank_of[seats]
-        due = self.queued_at[0, seats] + self.group.timeout_ticks(ranks) + self.lag
-        self.deadline.set(seats, due)
+        self._set_deadlines(seats)
         if not self._reach.disturbed:
             return seats
         streams = self._streams
         self._watchdog.notice_device_fault(self.group, ranks[streams.doomed[ranks]])
         return seats[~(streams.hung | streams.doomed)[ranks]]
+
+    def _set_deadlines(self, seats: Ints) -> None:
+        timeout = self.group.timeout_ticks(self.rank_of[seats])
+        self.deadline.set(seats, self.queued_at[0, seats] + timeout + self.lag)
 
     def _break_links(self, meeting: Meeting[Kernel], blocked: Mask) -> None:
         """Over sockets a dead neighbour is an error; over InfiniBand, sending to it is.
@@ -220,4 +233,7 @@ class Communicator(Channel[Kernel]):
             numel_out=call.shape.numels[1],
             timeout_ms=round(self.group.timeout_of(int(ranks[0])).value_s * 1000),
         )
-        return PendingWork(ranks, call.step.label, sequence, self.queued[seats], text)
+        queued, queued_at = self.queued[seats], int(self.queued_at[0, seats].max())
+        return PendingWork(
+            ranks, call.step.label, sequence, queued, queued_at, text, calls_wait(call.step)
+        )

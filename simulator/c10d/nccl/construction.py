@@ -1,35 +1,46 @@
 """Building a communicator, which holds the main thread where the watchdog does not look."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import Settings
+from hangsim.scenarios.pytorch.restarts import HEAD_START_S
 
 from ...cluster.routes import Route
 from ...processes.messages import Message, Trouble
 from ...processes.shm import SharedMemory
-from ...time.arrays import Action, Ints, by_rank, everyone, joined
+from ...time.arrays import Action, Ints, Mask, by_rank, constant, everyone, joined
+from ...time.clock import ticks
 from ..gate import Gate, Refusal, Rule, after_first
 from ..group import Group
 from ..store import Store, StoreGate
 
 _SHM_TRANSPORT_BYTES = 9_637_888
 _SHM_CHANNELS = 2
+_SOURCE = "ProcessGroupNCCL.cpp:3780"
+
+
+def call_failed(group: Group, kind: str, warning: Message) -> Message:
+    """What a call to NCCL raises. `kind` is the format of NCCL's result code."""
+    message = group.waits.ranks.journal.message
+    return message("call_failed", source=_SOURCE, error=message(kind, warning=warning))
+
+
+def _refusal(group: Group, settings: Settings, route: Route | None = None) -> Refusal:
+    network = group.waits.reach.network
+    address = f"{network.host(0)}<{network.port(0)}>"
+    warning = group.waits.ranks.journal.message("socket_refused", address=address)
+    refused = Trouble("peer_lost", call_failed(group, "remote_error", warning))
+    return Refusal(settings.facts.bootstrap_retry_s, refused, route)
 
 
 def blocking_gate(
     group: Group, settings: Settings, members: Ints, rule: Rule, route: Route | None = None
 ) -> Gate:
     """A wait inside a call to NCCL. Only a non-blocking communicator puts a limit on it."""
-    message, network = group.waits.ranks.journal.message, group.waits.reach.network
-    timeout = settings.nccl.nonblocking
-    source = "ProcessGroupNCCL.cpp:3780"
-    address = f"{network.host(0)}<{network.port(0)}>"
-    warning = message("socket_refused", address=address)
-    error = message("remote_error", warning=warning)
-    refused = Trouble("peer_lost", message("call_failed", source=source, error=error))
-    expired = Trouble("collective_timeout", message("nonblocking_timeout", source=source), timeout)
+    message, timeout = group.waits.ranks.journal.message, settings.nccl.nonblocking
+    expired = Trouble("collective_timeout", message("nonblocking_timeout", source=_SOURCE), timeout)
     return Gate(
         group.waits,
         members,
@@ -38,7 +49,7 @@ def blocking_gate(
         timeout=timeout,
         on_timeout=lambda gate, seats: expired,
         unguarded=reason("connecting_links" if route else "building_communicator"),
-        refusal=Refusal(settings.facts.bootstrap_retry_s, refused, route),
+        refusal=_refusal(group, settings, route),
     )
 
 
@@ -54,7 +65,7 @@ class Construction:
         store: Store,
         shm: SharedMemory,
     ) -> None:
-        self.members = members
+        self.members = constant(members)
         self._group = group
         self._settings = settings
         self._store = store
@@ -63,7 +74,8 @@ class Construction:
 
     def actions(self, seat_of: Ints) -> list[Action]:
         fetch_id, bootstrap = self._id.entrance(seat_of), self._bootstrap.entrance(seat_of)
-        return [fetch_id, bootstrap, *self.allocation(seat_of)]
+        old_id = [partial(self._take_old_id, seat_of)] if self._has_old_id.any() else []
+        return [*old_id, fetch_id, bootstrap, *self.allocation(seat_of)]
 
     def allocation(self, seat_of: Ints) -> list[Action]:
         """Each member makes its segments, and then waits for those that could not."""
@@ -89,6 +101,30 @@ class Construction:
 
         actions = [self._shm.reservation(self._group.name, size) for size in sizes]
         return [newcomers_only(action) for action in (*actions, done.entrance(seat_of))]
+
+    def _take_old_id(self, seat_of: Ints, cohort: Ints) -> Ints:
+        """A member that asks before the first has replaced the id dials a process that is gone."""
+        ranks, gate, prefix = self._group.waits.ranks, self._id, self._store.prefix
+        seats = seat_of[cohort]
+        first = seats - seats % self.members.shape[1]
+        is_early = gate.since[first] <= ranks.clock.now - ticks(HEAD_START_S)
+        replaced = (
+            gate.arrived.ravel()[first] & is_early & (prefix[gate.rank_of[first]] == prefix[cohort])
+        )
+        asks = (seats != first) & ~gate.arrived.ravel()[seats]
+        misled: Mask = self._has_old_id[cohort] & asks & ~replaced
+        self._store.has_misled |= bool(misled.any())
+        refusal = _refusal(self._group, self._settings)
+        ranks.fail_soon(cohort[misled], refusal.error, after=ticks(refusal.after_s))
+        return cohort[~misled]
+
+    @cached_property
+    def _has_old_id(self) -> Mask:
+        def readers() -> Mask:
+            return self._group.mask_of_rows(self._id.arrived[:, 0], self.members)
+
+        whose = "group" if self.members is self._group.members else "pairs"
+        return self._store.old_readers(f"NCCL id of the {whose} of {self._group.name}", readers)
 
     @cached_property
     def _id(self) -> Gate:

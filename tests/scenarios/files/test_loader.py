@@ -52,7 +52,7 @@ def refusal(action, *args):
 def test_only_cluster_and_program_are_required():
     scenario = load({"cluster": {"nodes": 2}, "program": [{"op": "init"}]})
     stack, cluster = scenario.stack, scenario.cluster
-    assert (stack.backend, stack.torch, stack.launcher) == ("nccl", "2.13", "torchrun")
+    assert (stack.backend, stack.torch, stack.launcher) == ("nccl", "2.14", "torchrun")
     assert (cluster.intra_node, cluster.inter_node, cluster.shm) == ("nvlink", "infiniband", None)
 
 

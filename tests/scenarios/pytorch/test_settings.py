@@ -44,3 +44,26 @@ def test_table_is_in_order_and_covers_every_release():
         assert since == sorted(set(since))
         assert since[0] == (2, 0)
     assert facts("2.10").shm_pool_bytes != facts("2.1").shm_pool_bytes
+
+
+@pytest.mark.parametrize(
+    ("stack", "seconds"),
+    [
+        ({"backend": "cuda:nccl,cpu:gloo"}, 1800),
+        ({"backend": "CPU:gloo, cuda:NCCL", "eager_init": True}, 1800),
+        ({"backend": "cuda:nccl"}, 1800),
+        ({"backend": "undefined"}, 1800),
+        ({"backend": "undefined", "eager_init": True}, 600),
+    ],
+)
+def test_only_the_plain_word_nccl_gets_ten_minutes(stack, seconds):
+    found = settings(**stack)
+    assert found.uses_nccl
+    assert found.process_group.value_s == found.group_timeout("tp", None).value_s == seconds
+
+
+@pytest.mark.parametrize(
+    ("torch", "nccl"), [("2.8", "2.27.3"), ("2.10", "2.27.5"), ("2.14", "2.30.7")]
+)
+def test_each_release_has_the_nccl_of_its_wheel(torch, nccl):
+    assert facts(torch).nccl_version == nccl

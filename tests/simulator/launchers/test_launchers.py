@@ -41,33 +41,6 @@ def test_exit_barrier_keeps_the_store_for_a_slower_node_only_so_long(play):
     assert play(steps, timeouts__exit_barrier="7m", **TORCHRUN, **TWO_NODES).status == "completed"
 
 
-def test_restart_resumes_after_the_last_checkpoint(play):
-    run = play(TRAIN, KILL, stack__max_restarts=1, **TORCHRUN)
-    assert (run.status, run.restarts, run.culprits) == ("completed", 1, [1])
-    assert run.recovered_at_s == run.attempts[0].ended_at_s == pytest.approx(7.1)
-    assert run.ended_at_s == pytest.approx(7.1 + 3, abs=0.01)
-
-
-def test_restart_without_a_checkpoint_starts_over(play):
-    run = play(TRAIN.replace(", {op: checkpoint}", ""), KILL, stack__max_restarts=1, **TORCHRUN)
-    assert run.ended_at_s == pytest.approx(7.1 + 10, abs=0.01)
-
-
-def test_repeating_fault_uses_up_the_restarts(play):
-    run = play(TRAIN, "kill ranks=1 at=step nth=2 repeat=true", stack__max_restarts=2, **TORCHRUN)
-    assert (run.status, run.restarts, len(run.attempts)) == ("failed", 2, 2)
-
-
-def test_stock_gloo_restart_dials_old_addresses_and_the_note_names_the_remedy(play):
-    gloo = {"stack__backend": "gloo", "stack__max_restarts": 1, **TORCHRUN}
-    run = play(TRAIN, KILL, **gloo)
-    assert (run.status, run.rank(0).symptom) == ("failed", "network_error")
-    assert "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1" in run.notes[0]
-    remedy = {"stack__rendezvous": "c10d", "stack__env": {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}}
-    assert play(TRAIN, KILL, **gloo, **remedy).status == "completed"
-    assert play(TRAIN, KILL, **gloo, stack__keys_per_attempt=True).status == "completed"
-
-
 def test_srun_lets_the_rest_run_on_unless_told_otherwise(play):
     assert play(TRAIN, KILL, stack__launcher="slurm").rank(0).fate == "aborted"
     run = play(TRAIN, KILL, stack__launcher="slurm", stack__env={"SLURM_KILL_BAD_EXIT": 1})
@@ -81,9 +54,27 @@ def test_time_limit_ends_a_silent_hang_and_blames_nobody_in_a_healthy_job(play):
     assert (run.status, run.symptom, run.culprits) == ("failed", "killed", [])
 
 
-def test_restart_sets_its_keys_again_on_the_way_to_its_checkpoint(play):
-    steps = """{op: store_set, key: ready, ranks: 0}, {op: checkpoint},
-        {op: store_get, key: ready}, {op: all_reduce}"""
-    own_store = {"stack__max_restarts": 1, "stack__keys_per_attempt": True}
-    run = play(steps, "kill ranks=1 at=all_reduce", **TORCHRUN, **own_store)
-    assert (run.status, run.restarts) == ("completed", 1)
+@pytest.mark.parametrize(
+    ("ending", "ended_s"),
+    [({"stack__env": {"SLURM_KILL_BAD_EXIT": 1}}, 7), ({"timeouts__job": 9}, 9)],
+    ids=["bad exit", "time limit"],
+)
+def test_slurm_continues_a_frozen_rank_so_that_it_needs_no_grace(play, ending, ended_s):
+    run = play(TRAIN, KILL, "freeze ranks=2 at=step nth=8", stack__launcher="slurm", **ending)
+    assert (run.rank(2).fate, run.rank(2).exit_code) == ("terminated", -15)
+    assert run.rank(2).at_s == pytest.approx(ended_s, abs=0.01)
+
+
+def test_srun_with_wait_kills_the_rest_after_even_a_clean_exit(play):
+    steps = "{op: work, name: save, takes: 5m, ranks: 0}"
+    run = play(steps, stack__launcher="slurm", stack__env={"SLURM_WAIT": 60})
+    assert fates(run) == ["terminated"] + ["completed"] * 3
+    assert (run.symptom, run.rank(0).exit_code, run.ended_at_s) == ("killed", -9, 60.5)
+    assert play(steps, stack__launcher="slurm").status == "completed"
+
+
+def test_torchruns_shutdown_timeout_does_not_shorten_the_grace_after_a_failure(play):
+    env = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 1}
+    run = play(TRAIN, KILL, "freeze ranks=2 at=step nth=8", stack__env=env, **TORCHRUN)
+    assert run.rank(2).at_s == pytest.approx(37.1)
+    assert "always get 30s" in run.notes[0]

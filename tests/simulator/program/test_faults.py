@@ -44,3 +44,16 @@ def test_early_exit_keeps_its_code(play):
 def test_job_still_making_progress_at_the_horizon_has_no_culprit(play):
     run = play(TRAIN, horizon=5)
     assert (run.status, run.ended_by, run.ended_at_s, run.culprits) == ("hung", "horizon", 5, [])
+
+
+def test_freeze_inside_work_comes_on_top_of_it_and_so_do_delays(play):
+    freeze = "freeze ranks=2 after=10s duration=40s"
+    delays = [f"delay ranks=2 at=all_reduce duration={seconds}s" for seconds in (5, 7)]
+    steps = "{op: work, takes: 100s}, {op: all_reduce}"
+    run = play(steps, freeze, *delays, timeouts__process_group="10m")
+    assert run.ended_at_s == pytest.approx(152, abs=0.01)
+
+
+def test_freezes_that_overlap_cost_their_span_once(play):
+    freezes = [f"freeze ranks=2 after={after}s duration=40s" for after in (10, 30)]
+    assert play("{op: work, takes: 100s}", *freezes).ended_at_s == pytest.approx(160)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hangsim import load
-from hangsim.simulator.job import Job
+from hangsim.simulator.job import Job, Start
 from hangsim.simulator.program.faults import FaultHistory
 from hangsim.simulator.program.watcher import Watcher
 from hangsim.simulator.time.clock import Clock, Phase, Timer
@@ -86,7 +86,7 @@ def keeps_arrays(each):
 def test_everything_in_a_job_that_keeps_arrays_is_a_part():
     scenario = load("elastic-restart", {"stack.env.TORCH_DISTRIBUTED_DEBUG": "DETAIL"})
     histories = [FaultHistory(fault, scenario) for fault in scenario.faults]
-    job = Job(scenario, histories, None, Watcher(), shortcuts=True)
+    job = Job(scenario, histories, Start.first(scenario), Watcher(), shortcuts=True)
     job.run()
     keepers = [each for each in objects_of(job) if keeps_arrays(each)]
     unregistered = {
