@@ -97,6 +97,10 @@ def _address(scenario: Scenario, path: Path, step: Step) -> str:
 def _candidates(scenario: Scenario, run: Run) -> Iterator[Overrides]:
     if scenario.cure and "faults" not in scenario.cure:
         yield scenario.cure
+    settings = Settings(scenario.stack, scenario.timeouts)
+    restart_cure = settings.restart_cure if settings.restart_hazards(scenario.cluster.nodes) else {}
+    if run.restarts and restart_cure:
+        yield restart_cure
     if run.timeout:
         yield from _outlast(scenario, run, run.timeout)
     if any(code_of(event.text) == "exit_barrier_expired" for event in run.timeline):
@@ -108,7 +112,7 @@ def _candidates(scenario: Scenario, run: Run) -> Iterator[Overrides]:
     if run.status == "hung":
         yield from _end_the_hang(scenario, run)
     elif run.culprits and scenario.stack.launcher == "torchrun" and scenario.faults:
-        yield {"stack.max_restarts": scenario.stack.max_restarts + 1}
+        yield {"stack.max_restarts": scenario.stack.max_restarts + 1} | restart_cure
     if scenario.stack.transport == "nccl" and run.symptom in (None, "store_timeout"):
         # It is passed around as a cure for any hang, so say what it does to this one.
         yield {"stack.env.NCCL_ASYNC_ERROR_HANDLING": 1}

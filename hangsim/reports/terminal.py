@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hangsim.diagnosis import Event, RankRow, Run, Wait, awaited, first_error_row
+from hangsim.diagnosis.reasons import code_of
 from hangsim.scenarios import format_duration
 
 from .wording import fate, verdict, why_no_end
@@ -114,9 +115,11 @@ def _wait(wait: Wait) -> str:
 
 
 def _highlights(timeline: Sequence[Event], most: int) -> list[Event]:
-    """In order of time, but first choosing the first event of each kind, and the last of all."""
+    """In order of time, but first choosing the first event of each kind, the last, and restarts."""
     firsts = {event.kind: index for index, event in reversed(list(enumerate(timeline)))}
-    wanted = [*firsts.values(), len(timeline) - 1, *range(len(timeline))] if timeline else []
+    restarts = [index for index, event in enumerate(timeline) if code_of(event.text) == "restarted"]
+    order = (*firsts.values(), len(timeline) - 1, *restarts[:2], *range(len(timeline)))
+    wanted = order if timeline else ()
     return [timeline[index] for index in sorted(list(dict.fromkeys(wanted))[:most])]
 
 

@@ -1,21 +1,40 @@
 """Changes to offer, as lines to paste. Each is simulated, and dropped if it does not work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hangsim.diagnosis.reasons import code_of
-from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, load, parse_size, walk
+from hangsim.scenarios import (
+    Scenario,
+    Settings,
+    Step,
+    Timeout,
+    format_duration,
+    load,
+    parse_size,
+    walk,
+)
+from hangsim.scenarios.pytorch.restarts import OWN_STORE
 from hangsim.scenarios.pytorch.versions import facts
 from hangsim.scenarios.steps import Communication, Loop
 from hangsim.scenarios.units import MAX_DURATION_S
+from hangsim.simulator.studies.probe import status_after_restarts
 
 from .health import TIGHT_CHANCE, TOO_SHORT_CHANCE, Health
-from .probes import ProbePoint, probe_points, strike
+from .probes import ProbePoint, probe_points, strike, struck
 from .result import Fix, Probe
 from .wording import percent
 
 Overrides = dict[str, Any]
+
+_TRAINING = "training"
+_RESTART_ENDS = {"completed": "can still go wrong", "failed": "fails", "hung": "hangs"}
+_RESTART_LINES = {
+    "stack.rendezvous": "$ torchrun --rdzv-backend=c10d --rdzv-endpoint=$MASTER_ADDR:29400 ...",
+    f"stack.env.{OWN_STORE}": f"$ export {OWN_STORE}=1",
+    "stack.keys_per_attempt": "dist.init_process_group(...)  # with no PrefixStore of your own",
+}
 
 
 def new_timeouts(health: Health, shm: Overrides) -> Fix | None:
@@ -42,17 +61,28 @@ def on_top_of(first: Fix | None, fix: Fix) -> Fix:
 def long_then_short(scenario: Scenario) -> Iterator[Fix]:
     """Start-up keeps a long timeout, and the main loop gets a short one."""
     main = _main_loop(scenario)
-    start_up_s = Settings(scenario.stack, scenario.timeouts).process_group.value_s
-    if main is None or any(step.op == "set_timeout" for _, step in walk(scenario.program)):
+    settings = Settings(scenario.stack, scenario.timeouts)
+    start_up_s = settings.process_group.value_s
+    is_done = any(step.op == "set_timeout" for _, step in walk(scenario.program))
+    if main is None or is_done or _TRAINING in scenario.groups:
         return
     program = _program(scenario)
-    program[main:main] = [{"op": "barrier"}, {"op": "set_timeout", "timeout": MAX_DURATION_S}]
-    trial = Health(load(scenario, {"program": program}))
-    later_s = trial.rows[trial.settings.changed_timeout(None, MAX_DURATION_S)].recommended_s
+    overrides: Overrides = {"program": program}
+    change: dict[str, Any] = {"op": "set_timeout"}
+    timeout = settings.changed_timeout(None, MAX_DURATION_S)
+    if not settings.can_set_timeout:
+        # The timeout of a group that exists stays, so the loop gets a group of its own.
+        overrides[f"groups.{_TRAINING}"] = str(scenario.world)
+        change = {"op": "new_group", "group": _TRAINING}
+        timeout = settings.group_timeout(_TRAINING, MAX_DURATION_S)
+        program[main] = _on_group(scenario.program[main], _TRAINING)
+    program[main:main] = [{"op": "barrier"}, change | {"timeout": MAX_DURATION_S}]
+    trial = Health(load(scenario, overrides))
+    later_s = trial.rows[timeout].recommended_s
     if 2 * later_s > start_up_s or trial.longest(trial.settings.process_group).seconds <= later_s:
         return
     program[main + 1]["timeout"] = format_duration(later_s)
-    after = Health(load(scenario, {"program": program}))
+    after = Health(load(scenario, overrides))
     hangs = (
         point
         for point in probe_points(after.scenario)
@@ -61,15 +91,17 @@ def long_then_short(scenario: Scenario) -> Iterator[Fix]:
     hang = next((point for point in hangs if point.path[1] == main + 2), None)
     probe, outcome = strike(after.scenario, hang) if hang else None, _healthy(after)
     if outcome and probe and (noticed_s := probe.noticed_after_s) and noticed_s < start_up_s / 2:
-        step = f"{{op: set_timeout, timeout: {format_duration(later_s)}}}"
+        if settings.can_set_timeout:
+            step = f"{{op: set_timeout, timeout: {format_duration(later_s)}}}"
+            line = f"{_set_timeout(scenario)}({_timedelta(later_s)})  # {step}"
+        else:
+            use = "pass it to DDP, and to the loop's own calls"
+            line = f"{_TRAINING} = dist.new_group(timeout={_timedelta(later_s)})  # {use}"
         noticed = f"A hang in {probe.step} is noticed after {format_duration(noticed_s)}."
         yield Fix(
             title="A long timeout for start-up, and a short one after",
-            lines=[
-                "dist.barrier()  # before the main loop: {op: barrier}",
-                f"dist.distributed_c10d._set_pg_timeout({_timedelta(later_s)})  # {step}",
-            ],
-            overrides={"program": program},
+            lines=["dist.barrier()  # before the main loop: {op: barrier}", line],
+            overrides=overrides,
             outcome=f"{outcome} {noticed}",
         )
 
@@ -121,6 +153,31 @@ def guards(
         )
 
 
+def sound_restart(scenario: Scenario, points: Sequence[ProbePoint]) -> Iterator[Fix]:
+    """Has all nodes restart together, on a new store. It is tried on a death in the main loop."""
+    settings = Settings(scenario.stack, scenario.timeouts)
+    deaths = [
+        each for each in points if each.fault == "kill" and isinstance(each.step, Communication)
+    ]
+    if not (
+        scenario.stack.max_restarts and deaths and settings.restart_hazards(scenario.cluster.nodes)
+    ):
+        return
+    death, cure = max(deaths, key=lambda point: (point.nth, point.rank)), settings.restart_cure
+    if status_after_restarts(struck(load(scenario, cure), death)) != "completed":
+        return
+    as_it_is = _RESTART_ENDS[status_after_restarts(struck(scenario, death))]
+    trial = (
+        f"When rank {death.rank} dies before {death.step.label}, the job restarts and completes."
+    )
+    yield Fix(
+        title="Let a restart work",
+        lines=[_RESTART_LINES[key] for key in cure],
+        overrides=cure,
+        outcome=f"{trial} As it is, the restart {as_it_is}.",
+    )
+
+
 def _healthy(after: Health) -> str | None:
     chance, _ = after.chance_as_set
     if not after.completes or chance >= TOO_SHORT_CHANCE:
@@ -143,6 +200,14 @@ def _program(scenario: Scenario) -> list[dict[str, Any]]:
     return [step.model_dump(mode="json", exclude_defaults=True) for step in scenario.program]
 
 
+def _on_group(step: Step, group: str) -> dict[str, Any]:
+    """The step, with its calls on the default group moved to another."""
+    moved = step.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(step, Loop):
+        return moved | {"body": [_on_group(inner, group) for inner in step.body]}
+    return {"group": group} | moved if isinstance(step, Communication) else moved
+
+
 def _timeout_lines(health: Health) -> list[str]:
     inherited = health.covered_by(health.settings.process_group)[1:]
     lines = (
@@ -157,12 +222,13 @@ def _timeout_line(scenario: Scenario, timeout: Timeout, value_s: float) -> str:
     argument, whole = f"timeout={_timedelta(value_s)}", round(value_s)
     if timeout.is_changed:
         group = "" if timeout.name == "process_group" else f", {timeout.name}"
-        return f"dist.distributed_c10d._set_pg_timeout({_timedelta(value_s)}{group})"
+        return f"{_set_timeout(scenario)}({_timedelta(value_s)}{group})"
     if timeout in _of_new_groups(scenario):
         return f"{timeout.name} = dist.new_group(ranks, {argument})"
+    backend = "" if scenario.stack.backend == "undefined" else f'"{scenario.stack.backend}", '
     rendezvous = "timeout" if scenario.stack.rendezvous == "static" else "join_timeout"
     return {
-        "process_group": f'dist.init_process_group("{scenario.stack.backend}", {argument})',
+        "process_group": f"dist.init_process_group({backend}{argument})",
         "store": f"store = dist.TCPStore(..., {argument})",
         "monitored_barrier": f"dist.monitored_barrier({argument})",
         "heartbeat": f"$ export TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC={whole}",
@@ -177,6 +243,10 @@ def _of_new_groups(scenario: Scenario) -> list[Timeout | None]:
     settings = Settings(scenario.stack, scenario.timeouts)
     steps = (step for _, step in walk(scenario.program) if step.op == "new_group")
     return [settings.timeout_set_by(step) for step in steps]
+
+
+def _set_timeout(scenario: Scenario) -> str:
+    return f"dist.{facts(scenario.stack.torch).set_timeout_function}"
 
 
 def _timedelta(value_s: float) -> str:

@@ -94,8 +94,10 @@ class Health:
         settings, barrier = self.settings, self.settings.exit_barrier
         is_exceeded = self.waits.get(barrier, _NO_WAIT).seconds > barrier.value_s
         harmless = {barrier} if not is_exceeded or survives_exit_barrier(self.scenario) else set()
-        if self.scenario.stack.transport == "nccl" and not settings.watchdog.timeout_is_fatal:
-            groups = ("process_group", *self.scenario.groups)
+        if settings.uses_nccl and not settings.watchdog.timeout_is_fatal:
+            steps = [step for _, step in walk(self.scenario.program)]
+            raising = {step.group or "process_group" for step in steps if settings.raises_in(step)}
+            groups = {"process_group", *self.scenario.groups} - raising
             harmless |= {timeout for timeout in self.timeouts if timeout.name in groups}
         return harmless
 

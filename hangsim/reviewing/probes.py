@@ -31,10 +31,14 @@ def probe_points(scenario: Scenario) -> list[ProbePoint]:
     return list(_probe_points(scenario, scenario.program, ("program",), scenario.world, 1))
 
 
-def strike(scenario: Scenario, point: ProbePoint) -> Probe | None:
+def struck(scenario: Scenario, point: ProbePoint) -> Scenario:
     fault = (Hang if point.fault == "hang" else Kill)(ranks=point.rank, at=_PROBED, nth=point.nth)
     program = _marked(scenario.program, point.path[1::2])
-    outcome = probe(scenario.model_copy(update={"program": program, "faults": (fault,)}))
+    return scenario.model_copy(update={"program": program, "faults": (fault,)})
+
+
+def strike(scenario: Scenario, point: ProbePoint) -> Probe | None:
+    outcome = probe(struck(scenario, point))
     if outcome is None:
         return None
     gone_s = outcome.gone_after_s

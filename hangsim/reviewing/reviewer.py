@@ -52,6 +52,7 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
         mended = load(job, first.overrides) if first else job
         shares = iter(0.8 + 0.2 * done / len(unguarded) for done in range(len(unguarded)))
         later = [
+            *fixes.sound_restart(mended, list(probes)),
             *fixes.long_then_short(mended),
             *fixes.guards(mended, unguarded, lambda: progress(next(shares))),
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hangsim.diagnosis.reasons import restart_warnings, why_watchdog_ends_nothing
+from hangsim.diagnosis.reasons import restart_warning, why_watchdog_ends_nothing
 from hangsim.scenarios import Scenario, Settings, format_duration, format_size, load, walk
 from hangsim.scenarios.steps import NewGroup
 from hangsim.simulator.studies.stopwatch import longest_waits
@@ -29,8 +29,8 @@ def traps(scenario: Scenario) -> Iterator[Trap]:
         if settings.watchdog.timeout_is_fatal:
             text = f"Only the heartbeat monitor ends a timed-out collective, later: {reason}."
         yield Trap(kind="watchdog_off", text=text)
-    if stack.max_restarts and (warnings := restart_warnings(settings, scenario.cluster.nodes)):
-        yield Trap(kind="restart", text=" ".join(warnings))
+    if stack.max_restarts and (warning := restart_warning(settings, scenario.cluster.nodes)):
+        yield Trap(kind="restart", text=warning)
 
 
 def enough_shm(scenario: Scenario) -> str:

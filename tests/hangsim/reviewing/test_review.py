@@ -52,9 +52,19 @@ def test_every_fix_completes_when_applied(name):
     assert all(simulate(load(name, fix.overrides)).status == "completed" for fix in fixes)
 
 
-def test_short_timeout_after_start_up_catches_a_hang_in_training_sooner(slow_load):
-    (fix,) = (fix for fix in slow_load.fixes if "_set_pg_timeout" in fix.lines[-1])
-    run = simulate(load("rank0-slow-load", fix.overrides, ["hang ranks=3 at=step nth=2"]))
+@pytest.mark.parametrize(
+    ("stack", "call"),
+    [
+        ({"stack.torch": "2.2"}, "training = dist.new_group(timeout="),
+        ({"stack.torch": "2.8", "stack.backend": "gloo"}, "training = dist.new_group(timeout="),
+        ({"stack.torch": "2.13"}, "dist.distributed_c10d._set_pg_timeout("),
+        ({"stack.torch": "2.14"}, "dist.set_timeout("),
+    ],
+)
+def test_short_timeout_after_start_up_catches_a_hang_in_training_sooner(stack, call):
+    slow_load = load("rank0-slow-load", stack)
+    (fix,) = (fix for fix in review(slow_load).fixes if fix.lines[-1].startswith(call))
+    run = simulate(load(slow_load, fix.overrides, ["hang ranks=3 at=step nth=2"]))
     run.expect(symptom="collective_timeout", detected_within="3m")
 
 
