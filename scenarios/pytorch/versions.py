@@ -45,6 +45,9 @@ class Facts:
     """What each rank takes from /dev/shm for each communicator."""
     ib_timeout: int
     bootstrap_retry_s: float
+    """For how long NCCL dials a peer that refuses."""
+    refusal_result: Literal["remote_error", "system_error"]
+    """What it then returns. Some releases retry on the refused socket, which Linux aborts."""
     init_barrier: bool
     undefined_backend_has_gloo: bool
     """Whether init with no backend makes gloo's too, beside NCCL's."""
@@ -142,8 +145,12 @@ TABLE = (
     Row("ib_timeout", "2.0", 18, "source"),
     Row("ib_timeout", "2.7", 20, "source"),
     Row("bootstrap_retry_s", "2.0", 20.0, "source"),
+    Row("bootstrap_retry_s", "2.1", 0.0, "source"),
     Row("bootstrap_retry_s", "2.7", 60.0, "source"),
     Row("bootstrap_retry_s", "2.11", 60.0, "measured"),
+    Row("refusal_result", "2.0", "remote_error", "source"),
+    Row("refusal_result", "2.1", "system_error", "source"),
+    Row("refusal_result", "2.7", "remote_error", "source"),
     Row("init_barrier", "2.0", True, "source"),
     Row("init_barrier", "2.1", False, "source"),
     Row("undefined_backend_has_gloo", "2.0", True, "source"),

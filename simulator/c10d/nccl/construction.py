@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 from hangsim.diagnosis.reasons import reason
-from hangsim.scenarios import Settings
+from hangsim.scenarios import Settings, Symptom
 from hangsim.scenarios.pytorch.restarts import HEAD_START_S
 
 from ...cluster.routes import Route
@@ -31,7 +31,9 @@ def _refusal(group: Group, settings: Settings, route: Route | None = None) -> Re
     network = group.waits.reach.network
     address = f"{network.host(0)}<{network.port(0)}>"
     warning = group.waits.ranks.journal.message("socket_refused", address=address)
-    refused = Trouble("peer_lost", call_failed(group, "remote_error", warning))
+    result = settings.facts.refusal_result
+    symptom: Symptom = "peer_lost" if result == "remote_error" else "network_error"
+    refused = Trouble(symptom, call_failed(group, result, warning))
     return Refusal(settings.facts.bootstrap_retry_s, refused, route)
 
 

@@ -93,3 +93,12 @@ def test_gloo_keeps_its_timeout_before_2_9(play, torch, timeout_s):
     steps = f"{{op: set_timeout, timeout: 2s}}, {TRAIN}"
     run = play(steps, HANG, stack__backend="gloo", stack__torch=torch)
     assert (run.timeout.value_s, bool(run.notes)) == (timeout_s, torch == "2.8")
+
+
+@pytest.mark.parametrize(
+    ("torch", "symptom", "at_s"), [("2.5", "network_error", 1), ("2.7", "peer_lost", 61)]
+)
+def test_dialling_a_dead_peer_fails_as_each_nccl_does(play, torch, symptom, at_s):
+    steps = "{op: all_reduce}, {op: work, takes: 1s}, {op: all_to_all}"
+    run = play(steps, "kill ranks=2 at=work", stack__torch=torch)
+    assert (run.symptom, run.detected_at_s) == (symptom, pytest.approx(at_s, abs=0.01))
