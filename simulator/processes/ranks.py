@@ -159,6 +159,9 @@ class Ranks(Part):
         soonest = self.clock.now + SHUTDOWN
         gone_at = np.maximum(self.other_threads_end(ranks), np.full_like(ranks, soonest))
         self.lingering[ranks] = gone_at > soonest
+        self.journal.note(
+            "end", ranks[gone_at > soonest], "could not exit before the monitor thread"
+        )
         self._exit.hasten(ranks, gone_at)
         return NOBODY
 
