@@ -136,8 +136,13 @@ class Job:
         checkpoint = self._checkpoints.last() or self.start.checkpoint
         return Start(launch, self.distributed.store.leftovers(), checkpoint)
 
-    def wait_graph(self, reporters: Mask | None = None) -> WaitGraph:
-        """The job as it stands. With `reporters`, only what leads from them."""
+    @cached_property
+    def at_end(self) -> WaitGraph:
+        """Who waits for whom once the attempt has been run."""
+        self.clock.now = max(self.clock.now, self.ended_at)
+        return self._wait_graph(None)
+
+    def _wait_graph(self, reporters: Mask | None) -> WaitGraph:
         return wait_graph(self.ranks, self.network, self._gates, self.distributed, reporters)
 
     @cached_property
@@ -180,4 +185,4 @@ class Job:
         self.launcher.on_exit(ranks)
 
     def _observe(self) -> None:
-        self.at_first_error = self.wait_graph(self.journal.reporters)
+        self.at_first_error = self._wait_graph(self.journal.reporters)

@@ -46,7 +46,7 @@ class _Ending:
         self.at = max(self.at, job.ended_at)
         if job.ended_by != "exit":
             self.by = job.ended_by if self.by != "horizon" else self.by
-            self.stuck += _at_end(job).chain
+            self.stuck += job.at_end.chain
 
 
 def play(
@@ -81,7 +81,7 @@ def play(
     rows = fold(ending.rows)
     status = status_of(rows)
     is_quiet = status == "completed" and first is job
-    cause = first.at_first_error or (WaitGraph(seconds(ending.at)) if is_quiet else _at_end(first))
+    cause = first.at_first_error or (WaitGraph(seconds(ending.at)) if is_quiet else first.at_end)
     error = first.journal.first_error
     timeline += (
         Event(
@@ -120,13 +120,8 @@ def play(
     )
 
 
-def _at_end(job: Job) -> WaitGraph:
-    job.clock.now = max(job.clock.now, job.ended_at)
-    return job.wait_graph()
-
-
 def _attempt(job: Job) -> Attempt:
-    cause = job.at_first_error or _at_end(job)
+    cause = job.at_first_error or job.at_end
     error = job.journal.first_error
     return Attempt(
         started_at_s=seconds(job.clock.start),

@@ -47,7 +47,7 @@ def probe(scenario: Scenario) -> Outcome | None:
     gone_at = job.ended_at if job.ended_by == "exit" else None
     unguarded = None
     if noticed_at is None and gone_at is None:
-        stuck = job.wait_graph().chain
+        stuck = job.at_end.chain
         reasons = (wait.unguarded for wait in stuck if wait.unguarded)
         unguarded = next(reasons, reason("nobody_waits"))
     time_limit = ticks(job.settings.job.value_s) if job.settings.job else NEVER
