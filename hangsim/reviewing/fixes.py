@@ -21,10 +21,10 @@ from hangsim.scenarios.steps import Communication, Loop
 from hangsim.scenarios.units import MAX_DURATION_S
 from hangsim.simulator.studies.probe import status_after_restarts
 
-from .health import TIGHT_CHANCE, TOO_SHORT_CHANCE, Health
+from .health import TIGHT_CHANCE, Health
 from .probes import ProbePoint, probe_points, strike, struck
-from .result import Fix, Probe
-from .wording import percent
+from .result import TOO_SHORT_CHANCE, Fix, Probe
+from .wording import likelihood
 
 Overrides = dict[str, Any]
 
@@ -179,12 +179,12 @@ def sound_restart(scenario: Scenario, points: Sequence[ProbePoint]) -> Iterator[
 
 
 def _healthy(after: Health) -> str | None:
-    chance, _ = after.chance_as_set
-    if not after.completes or chance >= TOO_SHORT_CHANCE:
+    chance = after.chance_as_set
+    if not after.completes or chance.high >= TOO_SHORT_CHANCE:
         return None
     if after.odds:
-        tight = ", which is tight: review again" * (chance > TIGHT_CHANCE)
-        return f"A healthy run is then killed with a chance of {percent(chance)}{tight}."
+        tight = ", which is tight: review again" * (chance.best > TIGHT_CHANCE)
+        return f"A healthy run is then killed with {likelihood(chance)}{tight}."
     return f"A healthy run completes in {format_duration(after.run.ended_at_s)}."
 
 

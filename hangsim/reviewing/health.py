@@ -1,13 +1,13 @@
 """Sets each timeout against the waits of a healthy run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 from hangsim.experiments.advice import round_up, timeout_keys
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, walk
 from hangsim.scenarios.steps import is_drawn
-from hangsim.simulator.studies.odds import odds
+from hangsim.simulator.studies.odds import Chance, Odds
 from hangsim.simulator.studies.stopwatch import (
     LongestWait,
     longest_waits,
@@ -15,9 +15,8 @@ from hangsim.simulator.studies.stopwatch import (
     waits_for_a_straggler,
 )
 
-from .result import TimeoutRow, TimeoutVerdict
+from .result import TOO_SHORT_CHANCE, TimeoutRow, TimeoutVerdict
 
-TOO_SHORT_CHANCE = 1e-2
 TIGHT_CHANCE = 1e-4
 TIGHT_MARGIN = 1.5
 RECOMMENDED_MARGIN = 2.0
@@ -25,6 +24,8 @@ JOB_MARGIN = 1.1
 SHORTEST_RECOMMENDED_S = 120.0
 """A scenario leaves out stalls of the file system, the data loader and the garbage collector."""
 TOO_LONG_FACTOR = 5
+_NEAR = 1.5
+"""Bounds on a chance that are within this factor leave its verdict to the estimate."""
 
 _UNMODELLED_WAITS = ("rendezvous", "exit_barrier", "heartbeat", "nonblocking")
 """Their healthy waits are mostly outside a scenario, so the model cannot call them too long."""
@@ -34,14 +35,14 @@ _NO_WAIT = LongestWait(0.0, "", None)
 class Health:
     """A job without faults: how long its ranks wait, and whether a timeout would kill it."""
 
-    def __init__(self, scenario: Scenario, tick: Callable[[float], None] = lambda _: None) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.settings = Settings(scenario.stack, scenario.timeouts)
         self.run, self.waits = longest_waits(scenario)
         self.completes = self.run.status == "completed"
         if self.settings.job:
             self.waits[self.settings.job] = LongestWait(self.run.ended_at_s, "the whole job", None)
-        self.odds = odds(scenario, tick) if self.completes and is_drawn(scenario.program) else None
+        self.odds = Odds(scenario) if self.completes and is_drawn(scenario.program) else None
         self.timeouts = list(dict.fromkeys(self._in_force()))
 
     @cached_property
@@ -53,7 +54,11 @@ class Health:
             verdict = rows[store].verdict
             if verdict == "too_long" and rows[group].verdict != "too_long":
                 verdict = "ok"
-            following = {"verdict": verdict, "recommended_s": rows[group].recommended_s}
+            following = {
+                "verdict": verdict,
+                "recommended_s": rows[group].recommended_s,
+                "recommended_known": rows[group].recommended_known,
+            }
             rows[store] = rows[store].model_copy(update=following)
         return rows
 
@@ -62,18 +67,20 @@ class Health:
         inherits = timeout == self.settings.process_group and self.scenario.timeouts.store is None
         return [timeout, self.settings.store] if inherits else [timeout]
 
-    def chance(self, values_s: dict[Timeout, float]) -> tuple[float, float]:
-        """That one of these timeouts kills a healthy run at these values, and the error bar."""
+    def chance(self, values_s: dict[Timeout, float]) -> Chance:
+        """That one of these timeouts kills a healthy run at these values."""
         fatal = {t: value_s for t, value_s in values_s.items() if t not in self._harmless}
         exceeded = {
             t for t, value_s in fatal.items() if self.waits.get(t, _NO_WAIT).seconds > value_s
         }
         if self.odds and self.settings.exit_barrier not in exceeded:
-            return self.odds.of_tripping(fatal)
-        return float(bool(exceeded)), 0.0
+            chance = self.odds.of_tripping(fatal)
+            middle = (chance.low + chance.high) / 2
+            return chance if chance.is_known else chance._replace(best=middle)
+        return Chance(*[float(bool(exceeded))] * 3)
 
-    @property
-    def chance_as_set(self) -> tuple[float, float]:
+    @cached_property
+    def chance_as_set(self) -> Chance:
         return self.chance({timeout: timeout.value_s for timeout in self.timeouts})
 
     def longest(self, timeout: Timeout) -> LongestWait:
@@ -107,24 +114,25 @@ class Health:
 
     def _row(self, timeout: Timeout) -> TimeoutRow:
         covered, longest = self.covered_by(timeout), self.longest(timeout)
-        typical_s = rare_s = longest.seconds
+        chance = self.chance(dict.fromkeys(covered, timeout.value_s))
+        typical_s = least_rare_s = rare_s = longest.seconds
         if self.odds:
-            typical_s = max(typical_s, self.odds.value_for(covered, 0.5))
-            rare_s = self.odds.value_for(covered, TIGHT_CHANCE)
+            typical_s = max(typical_s, self.odds.wait_exceeded(covered, 0.5, "best"))
+            least_rare_s = self.odds.wait_exceeded(covered, TIGHT_CHANCE, "low")
+            rare_s = self.odds.wait_exceeded(covered, TIGHT_CHANCE, "high")
         if typical_s > longest.seconds:
             longest = _longest_of(self._waits_with_a_straggler, covered)
-        margin, tight_margin = RECOMMENDED_MARGIN, TIGHT_MARGIN
-        if timeout.name == "job":
-            margin = tight_margin = JOB_MARGIN
-        needed_s = round_up(max(margin * typical_s, rare_s, SHORTEST_RECOMMENDED_S))
-        chance, _ = self.chance(dict.fromkeys(covered, timeout.value_s))
-        verdict: TimeoutVerdict = "ok"
-        if chance >= TOO_SHORT_CHANCE:
-            verdict = "too_short"
-        elif chance > TIGHT_CHANCE or timeout.value_s < tight_margin * typical_s:
-            verdict = "tight"
-        elif timeout.value_s > TOO_LONG_FACTOR * needed_s and timeout.name not in _UNMODELLED_WAITS:
-            verdict = "too_long" if self.completes else "ok"
+        margin = JOB_MARGIN if timeout.name == "job" else RECOMMENDED_MARGIN
+        least_s, most_s = (
+            max(margin * typical_s, each_s, SHORTEST_RECOMMENDED_S)
+            for each_s in (least_rare_s, rare_s)
+        )
+        needed_s = round_up(most_s)
+        is_near = chance.is_known and chance.high <= _NEAR * chance.low
+        at_least, verdict = (
+            self._verdict(timeout, chance.best if is_near else each, typical_s, needed_s)
+            for each in (chance.low, chance.high)
+        )
         is_second = timeout.is_changed
         return TimeoutRow(
             name=f"{timeout.name} after set_timeout" if is_second else timeout.name,
@@ -134,7 +142,21 @@ class Health:
             step=longest.where or None,
             verdict=verdict,
             recommended_s=timeout.value_s if verdict == "ok" else needed_s,
+            verdict_known=verdict == at_least,
+            recommended_known=verdict == "ok" or most_s <= max(round_up(least_s), 1.1 * least_s),
         )
+
+    def _verdict(
+        self, timeout: Timeout, chance: float, typical_s: float, needed_s: float
+    ) -> TimeoutVerdict:
+        margin = JOB_MARGIN if timeout.name == "job" else TIGHT_MARGIN
+        if chance >= TOO_SHORT_CHANCE:
+            return "too_short"
+        if chance > TIGHT_CHANCE or timeout.value_s < margin * typical_s:
+            return "tight"
+        if timeout.value_s > TOO_LONG_FACTOR * needed_s and timeout.name not in _UNMODELLED_WAITS:
+            return "too_long" if self.completes else "ok"
+        return "ok"
 
     def _in_force(self) -> Iterator[Timeout]:
         settings, stack = self.settings, self.scenario.stack

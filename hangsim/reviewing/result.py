@@ -7,6 +7,7 @@ from hangsim.diagnosis.run import Record
 from hangsim.scenarios import Symptom
 
 TimeoutVerdict = Literal["too_short", "tight", "ok", "too_long"]
+TOO_SHORT_CHANCE = 1e-2
 
 
 class TimeoutRow(Record):
@@ -21,6 +22,10 @@ class TimeoutRow(Record):
     """Where that wait is."""
     verdict: TimeoutVerdict
     recommended_s: float
+    verdict_known: bool = True
+    """If not, `verdict` is the worst that the bounds on the chance allow."""
+    recommended_known: bool = True
+    """If not, `recommended_s` is enough, and less may be."""
 
 
 class Probe(Record):
@@ -72,6 +77,8 @@ class Trade(Record):
     false_timeout_probability: float
     gpu_hours_lost: float
     """In one hang."""
+    false_timeout_known: bool = True
+    false_timeout_error: float = 0.0
 
 
 class Review(Record):
@@ -85,7 +92,9 @@ class Review(Record):
     false_timeout_probability: float
     """The chance that a timeout kills a healthy run."""
     false_timeout_error: float
-    """Its 95% error bar, either way."""
+    """How far off it may be, either way."""
+    false_timeout_known: bool = True
+    """Whether it is within a point or a tenth. If not, it is only the middle of its bounds."""
     probes: list[Probe]
     unguarded: list[Probe]
     """The probes that no timer would ever notice."""
@@ -95,9 +104,24 @@ class Review(Record):
     notes: list[str]
 
     @property
+    def is_in_doubt(self) -> bool:
+        """Whether it cannot tell if a timeout is too short."""
+        short = [row.verdict_known for row in self.timeouts if row.verdict == "too_short"]
+        return not any(short) and (bool(short) or not self.false_timeout_known)
+
+    @property
     def failures(self) -> list[str]:
-        """What `--check` fails on: timeouts that are too short, and a job that cannot complete."""
-        short = [f"{row.name} is too short" for row in self.timeouts if row.verdict == "too_short"]
+        """What `--check` fails on: timeouts that may be too short, and a job that cannot end."""
+        short = [
+            f"{row.name} {'is' if row.verdict_known else 'may be'} too short"
+            for row in self.timeouts
+            if row.verdict == "too_short"
+        ]
+        at_most = self.false_timeout_probability + self.false_timeout_error
+        if not self.false_timeout_known and at_most >= TOO_SHORT_CHANCE:
+            short.append(
+                "the chance that a timeout kills a healthy run is unknown, and may be 1% or more"
+            )
         return short + [trap.text for trap in self.traps if trap.kind in ("shm", "never_completes")]
 
     def to_json(self) -> str:

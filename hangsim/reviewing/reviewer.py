@@ -11,7 +11,7 @@ from .health import Health
 from .probes import ProbePoint, probe_points, strike
 from .result import Fix, Probe, Review, Trade, Trap
 from .traps import enough_shm, traps
-from .wording import percent
+from .wording import likelihood
 
 _TRADE_POINTS = 25
 
@@ -28,7 +28,7 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
     if given.faults:
         base["faults"] = []
         notes.append("The scenario's own faults are left out: a review starts from a healthy job.")
-    health = Health(job, lambda share: progress(0.2 * share))
+    health = Health(job)
     shm: dict[str, Any] = {}
     if health.run.symptom == "shm_exhausted":
         shm["cluster.shm"] = size = enough_shm(job)
@@ -36,7 +36,8 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
         found.append(Trap(kind="shm", text=f"{text} {health.run.explanation}"))
         job = load(job, shm)
         health = Health(job)
-    chance, error = health.chance_as_set
+    chance = health.chance_as_set
+    progress(0.2)
     probes: dict[ProbePoint, Probe] = {}
     offered: list[Fix] = []
     if health.completes:
@@ -60,11 +61,14 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
     else:
         text = f"The job does not complete, whatever its timeouts. {health.run.explanation}"
         found.append(Trap(kind="never_completes", text=text))
-    if health.odds and health.odds.is_rough:
-        notes.append("A long loop in which ranks drift apart was cut short: the chance may be low.")
+    if not (chance.is_known and all(row.verdict_known for row in health.rows.values())):
+        notes.append(
+            "Some odds are unknown: these waits can be neither worked out nor sampled closely "
+            "enough. The recommended values allow for the worst that the bounds do."
+        )
     if health.odds:
         notes.append(
-            "Durations are drawn: a longest wait is the typical run's, a verdict goes by the rare "
+            "Durations are random: a longest wait is the typical run's, a verdict goes by the rare "
             "run, and failures are timed at the medians."
         )
     progress(1)
@@ -74,8 +78,9 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
         world_size=job.world_size,
         summary=" ".join(_summary(health, found, results)),
         timeouts=list(health.rows.values()),
-        false_timeout_probability=chance,
-        false_timeout_error=error,
+        false_timeout_probability=chance.best,
+        false_timeout_error=chance.error,
+        false_timeout_known=chance.is_known,
         probes=results,
         unguarded=[probe for probe in results if probe.reason],
         traps=found,
@@ -86,14 +91,13 @@ def review(scenario: Source, *, progress: Callable[[float], None] = lambda share
 
 
 def _summary(health: Health, found: list[Trap], probes: list[Probe]) -> Iterator[str]:
-    chance, error = health.chance_as_set
     short = [row for row in health.rows.values() if row.verdict == "too_short"]
     if not health.completes:
         yield "The job never completes."
     elif any(trap.kind == "shm" for trap in found):
         yield "A healthy run fails for want of /dev/shm."
     if health.odds:
-        yield f"A timeout kills a healthy run with a chance of {percent(chance, error)}."
+        yield f"A timeout kills a healthy run with {likelihood(health.chance_as_set)}."
     elif short:
         row = short[0]
         wait, value = format_duration(row.longest_wait_s), format_duration(row.value_s)
@@ -121,9 +125,12 @@ def _trade(health: Health) -> Iterator[Trade]:
     spread = (low * (high / low) ** (n / (_TRADE_POINTS - 1)) for n in range(_TRADE_POINTS))
     edge = () if health.odds else (0.999 * row.longest_wait_s, 1.001 * row.longest_wait_s)
     for value_s in sorted({*spread, row.value_s, row.recommended_s, *(s for s in edge if s > low)}):
+        chance = health.chance(dict.fromkeys(covered, value_s))
         yield Trade(
             timeout=row.name,
             value_s=value_s,
-            false_timeout_probability=health.chance(dict.fromkeys(covered, value_s))[0],
+            false_timeout_probability=chance.best,
+            false_timeout_known=chance.is_known,
+            false_timeout_error=chance.error,
             gpu_hours_lost=(value_s + pause_s) * health.scenario.world_size / 3600,
         )

@@ -1,10 +1,12 @@
 """A review as rows of text, which the terminal, Markdown and HTML all show."""
 
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable
 
 from hangsim.experiments.advice import as_flags
 from hangsim.scenarios import format_duration
+from hangsim.simulator.studies.odds import Chance
 
 from .result import Fix, Probe, Review
 
@@ -12,12 +14,38 @@ TIMEOUT_HEADINGS = ("Timeout", "Value", "Longest healthy wait", "Verdict", "Reco
 PROBE_HEADINGS = ("One rank", "Just before", "Noticed in", "Gone in", "GPU-hours")
 
 
-def percent(chance: float, error: float = 0.0) -> str:
-    if chance < 1e-6:
-        return "under 0.0001%"
-    if 0.999 < chance < 1:
-        return "over 99.9%"
-    return f"{100 * chance:.3g}%" + (f" ± {100 * error:.2g}%" if error >= 1e-6 else "")
+def likelihood(chance: Chance) -> str:
+    """Goes on from "kills a healthy run with"."""
+    if not chance.is_known:
+        return f"an unknown chance, {_between(chance.low, chance.high)}"
+    if chance.high < 1e-6:
+        return "a chance of under 0.0001%"
+    if chance.low > 0.999 or chance.best == 1:
+        return "a chance of 100%" if chance.best == 1 else "a chance of over 99.9%"
+    if chance.error > chance.best / 2:
+        return f"a chance of under {_percent(chance.high, math.ceil)}"
+    error = f" ± {_percent(chance.error, math.ceil)}" * (chance.error > chance.best / 100)
+    return f"a chance of {100 * chance.best:.3g}%{error}"
+
+
+def unknown_trade(review: Review) -> list[str]:
+    """What the trade's curve cannot be trusted for, if anything."""
+    unknown = [trade for trade in review.trade if not trade.false_timeout_known]
+    if not unknown:
+        return []
+    first, last = (format_duration(trade.value_s) for trade in (unknown[0], unknown[-1]))
+    where = f"at {first}" if first == last else f"from {first} to {last}"
+    return [f"The chance is unknown {where}. The dashed lines are its bounds."]
+
+
+def _between(low: float, high: float) -> str:
+    return f"between {_percent(low * (low >= 1e-6), math.floor)} and {_percent(high, math.ceil)}"
+
+
+def _percent(chance: float, rounded: Callable[[float], int]) -> str:
+    """To two figures, and never towards the inside of the bounds."""
+    unit = 10.0 ** (math.floor(math.log10(chance)) - 1) if chance else 1.0
+    return f"{100 * unit * rounded(round(chance / unit, 6)):.10f}".rstrip("0").rstrip(".") + "%"
 
 
 def timeout_rows(review: Review) -> list[tuple[str, ...]]:
@@ -28,8 +56,10 @@ def timeout_rows(review: Review) -> list[tuple[str, ...]]:
             format_duration(row.longest_wait_s) + f" in {row.step}" * bool(row.step)
             if row.longest_wait_s
             else "none",
-            row.verdict,
-            "" if row.recommended_s == row.value_s else format_duration(row.recommended_s),
+            row.verdict if row.verdict_known else "unknown",
+            "at most " * (not row.recommended_known) + format_duration(row.recommended_s)
+            if row.recommended_s != row.value_s
+            else "",
         )
         for row in review.timeouts
     ]
@@ -45,7 +75,8 @@ def sources(review: Review) -> list[str]:
 
 def probe_caption(review: Review) -> str:
     mended = any(row.verdict == "too_short" for row in review.timeouts)
-    values = ", once the timeouts that are too short have their recommended values" * mended
+    are = "may be" if review.is_in_doubt else "are"
+    values = f", once the timeouts that {are} too short have their recommended values" * mended
     return f"The worst that one failing rank does{values}"
 
 

@@ -76,7 +76,7 @@ class Gate(Place):
         self._group = group
         self._what = what
         self._on_timeout = on_timeout
-        self._wait = ticks(wait_s or timeout.value_s) if timeout else None
+        self.wait_ticks = ticks(wait_s or timeout.value_s) if timeout else None
         self._unguarded = unguarded
         self._refusal = refusal
         self._yet_to_pass = members.size
@@ -149,18 +149,18 @@ class Gate(Place):
         )
 
     def _allowance(self, seat: int) -> Allowance | None:
-        if self.timeout is None or self._wait is None:
+        if self.timeout is None or self.wait_ticks is None:
             return None
         at = self._ranks.instruction_of(self.rank_of[seat])
-        return Allowance(self.timeout, at.where, at.step, self._wait)
+        return Allowance(self.timeout, at.where, at.step, self.wait_ticks)
 
     def _arrive(self, seats: Ints) -> None:
         now = self.clock.now
         self.arrived.ravel()[seats] = self.waiting.ravel()[seats] = True
         self.since[seats] = now
         self._waits.on_join(self, seats)
-        if self._wait is not None:
-            self._deadline.set(seats, now + self._wait)
+        if self.wait_ticks is not None:
+            self._deadline.set(seats, now + self.wait_ticks)
         self.refuse_newcomers()
         self.settle()
 

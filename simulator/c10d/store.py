@@ -250,7 +250,8 @@ class _Listener(Gate):
     """A client's wait for the store's host to accept its connection."""
 
     def __init__(self, store: Store, **options: Any) -> None:
-        super().__init__(store.waits, store.waits.ranks.all[None], after_first, **options)
+        rule: Rule = after_first if store.in_rank_0 else np.copy
+        super().__init__(store.waits, store.waits.ranks.all[None], rule, **options)
         self._store = store
 
     def there(self) -> Mask:

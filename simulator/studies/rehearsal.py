@@ -2,227 +2,240 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hangsim.scenarios import Scenario, Settings, Step, Timeout
-from hangsim.scenarios.steps import Checkpoint, Communication, Loop, Spread, StoreCall, Work
+from hangsim.scenarios import Scenario, Settings, Step, Timeout, walk
+from hangsim.scenarios.steps import (
+    Checkpoint,
+    Communication,
+    Destroy,
+    Spread,
+    StoreCall,
+    Sync,
+    Work,
+)
 
 from ..c10d.channel import Channel
-from ..c10d.gate import Gate, after_first
-from ..c10d.gloo.rounds import StarRounds
+from ..c10d.gate import Gate
+from ..c10d.gloo.context import Pairs
 from ..c10d.keys import Key
-from ..c10d.nccl.communicator import Kernel
+from ..c10d.nccl.communicator import Communicator
 from ..c10d.waits import Place, Waits
-from ..cluster import routes
 from ..program.interpreter import Program
 from ..simulation import play
 from ..time.arrays import Action, Floats, Ints, split
+from ..time.clock import seconds
+from . import patterns
+from .patterns import Pattern
 from .stopwatch import Patience
 
-Times = NDArray[np.float32]
-"""Seconds. The last axis is the trial."""
-Stretch = tuple[tuple[int, int], ...]
-"""Each loop whose middle iteration an operation is in: the loop, and how many it stands for."""
+Visit = tuple[int, ...]
+"""One iteration of one step: each loop's place in `walk` and its iteration, then the step's place.
+
+Visits sort in the order of the program.
+"""
+Occasion = tuple[int, int]
+"""One meeting: the number of a gate or a channel, and the call's sequence number on it."""
 
 
-@dataclass(frozen=True)
-class Works:
-    """These ranks spend time on their own."""
+@dataclass(frozen=True, eq=False)
+class Move:
+    """Something that these ranks do, in one visit to a step."""
 
+    visit: Visit
     ranks: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Works(Move):
+    """They spend time on their own."""
+
     takes: float | Spread
-    stretch: Stretch
 
 
-@dataclass(frozen=True)
-class Joins:
-    """These ranks come to a gate, or queue a call."""
+@dataclass(frozen=True, eq=False)
+class Joins(Move):
+    """They come to a gate, or queue a call."""
 
-    meeting: Hashable
-    shape: tuple[int, ...]
+    occasion: Occasion
+    members: Ints
     seats: Ints
-    ranks: Ints
 
 
-@dataclass(frozen=True)
-class Leaves:
+@dataclass(frozen=True, eq=False)
+class Leaves(Move):
     """Their wait at that gate, or that call, ends."""
 
-    meeting: Hashable
+    occasion: Occasion
     seats: Ints
-    ranks: Ints
-    needs: Callable[[Times], Times]
-    """From when each member of some groups came, to when all that it needs had come."""
-    takes_s: Floats | float
-    on_device: bool
+    pattern: Pattern
+    takes_s: Floats
+    """For each group."""
+    blocks: bool
+    """Whether the main thread waits for it. If not, its next `Syncs` does."""
     timeout: Timeout | None
-    stretch: Stretch
+    patience: float = 1.0
+    """How many times its timeout the wait may last."""
+    charged_s: float = 0.0
+    """What counts against the timeout beyond the wait: the call that follows a connection."""
+    is_watched: bool = True
+    """Whether the timeout runs all through the wait."""
 
 
-@dataclass(frozen=True)
-class Syncs:
-    """These ranks wait for all that they have queued."""
-
-    ranks: Ints
-    stretch: Stretch
+@dataclass(frozen=True, eq=False)
+class Syncs(Move):
+    """They wait for all that they have queued."""
 
 
-@dataclass(frozen=True)
-class UsesKey:
-    """These ranks set or get a key of the store."""
+@dataclass(frozen=True, eq=False)
+class UsesKey(Move):
+    """They set or get a key of the store."""
 
     key: str
-    ranks: Ints
     timeout: Timeout | None
     """None for a set."""
-    stretch: Stretch
 
 
-Operation = Works | Joins | Leaves | Syncs | UsesKey
-
-
-def rehearse(scenario: Scenario, stands_for: Mapping[int, int]) -> list[Operation]:
-    """The operations of a job in an order in which each follows those that it depends on.
-
-    `stands_for` gives, by the id of a shortened loop, how many iterations its second stands for.
-    """
-    recorder = _Recorder(Settings(scenario.stack, scenario.timeouts).store, stands_for)
-    play(scenario, recorder)
-    return recorder.operations
-
-
-def weight(stretch: Stretch) -> int:
-    return math.prod(count for _, count in stretch)
-
-
-class _Recorder(Patience):
-    """Writes down every operation of a job as it is played."""
+class Rehearsal(Patience):
+    """Plays a job at its medians, and writes down all that its ranks do."""
 
     sees_every_iteration = True
 
-    def __init__(self, store_timeout: Timeout, stands_for: Mapping[int, int]) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         super().__init__()
-        self.operations: list[Operation] = []
-        self._store_timeout = store_timeout
-        self._stands_for = stands_for
+        self.moves: list[Move] = []
+        """Each follows those that it depends on."""
+        self.lags_s: dict[Timeout, float] = {}
+        """How long after a timeout a wait is found to be over it."""
+        steps = [step for _, step in walk(scenario.program)]
+        self._numbers = {id(step): number for number, step in enumerate(steps)}
+        self._queues = any(isinstance(step, Communication) and not step.wait for step in steps)
+        self._on_nccl = scenario.stack.transport == "nccl"
+        self._store_timeout = Settings(scenario.stack, scenario.timeouts).store
+        self._visits: list[Visit] = []
+        self._joined_in: dict[Occasion, Ints] = {}
+        """Each seat's place in `_visits`."""
+        self._places: dict[int, int] = {}
+        play(scenario, self)
+        self._joined_in.clear()
 
     def attach(self, program: Program, waits: Waits) -> None:
         self._program = program
+        self._waits = waits
         waits.on_join.add(self._joined)
         waits.on_release.add(self._released)
 
-    def after(self, step: Step) -> list[Action]:
-        make: Callable[..., Operation]
-        if isinstance(step, Work | Checkpoint):
-            make = partial(Works, takes=step.takes)
-        elif isinstance(step, StoreCall):
-            timeout = self._store_timeout if step.op == "store_get" else None
-            make = partial(UsesKey, key=step.key, timeout=timeout)
-        elif isinstance(step, Loop) or (isinstance(step, Communication) and not step.wait):
-            return []
-        else:
-            make = Syncs
+    def before(self, step: Step) -> list[Action]:
+        if isinstance(step, StoreCall) and step.op == "store_set":
+            return [self._noting(partial(UsesKey, key=step.key, timeout=None))]
+        return []
 
-        def record(ranks: Ints) -> Ints:
-            for stretch, which in self._by_stretch(ranks):
-                self.operations.append(make(ranks=ranks[which], stretch=stretch))
+    def after(self, step: Step) -> list[Action]:
+        if isinstance(step, Work | Checkpoint):
+            takes = step.takes
+            fixed = takes.median if isinstance(takes, Spread) and not takes.sigma else takes
+            return [self._noting(partial(Works, takes=fixed))]
+        if isinstance(step, StoreCall) and step.op == "store_get":
+            return [self._noting(partial(UsesKey, key=step.key, timeout=self._store_timeout))]
+        drains = self._on_nccl and isinstance(step, Communication) and step.wait
+        if self._queues and (drains or isinstance(step, Sync | Destroy)):
+            return [self._noting(Syncs)]
+        return []
+
+    def _noting(self, make: Callable[[Visit, Ints], Move]) -> Action:
+        def note(ranks: Ints) -> Ints:
+            self.moves += (make(visit, ranks[which]) for visit, which in self._by_visit(ranks))
             return ranks
 
-        return [record]
+        return note
 
     def _joined(self, place: Place, seats: Ints) -> None:
         if isinstance(place, Key):
             return
         ahead = place.queued[seats] if isinstance(place, Channel) else 0
-        for number, same in split(seats, self._done(place, seats) + ahead):
-            joins = Joins((id(place), number), place.members.shape, same, place.rank_of[same])
-            self.operations.append(joins)
+        for number, in_meeting in split(seats, _done(place, seats) + ahead):
+            occasion = (self._places.setdefault(id(place), len(self._places)), number)
+            if occasion not in self._joined_in:
+                self._joined_in[occasion] = np.zeros(place.members.size, np.int32)
+            for visit, which in self._by_visit(place.rank_of[in_meeting]):
+                same = in_meeting[which]
+                if self._visits[-1:] != [visit]:
+                    self._visits.append(visit)
+                self._joined_in[occasion][same] = len(self._visits) - 1
+                self.moves.append(Joins(visit, place.rank_of[same], occasion, place.members, same))
 
     def _released(self, place: Place, seats: Ints) -> None:
         if isinstance(place, Key):
             return
-        for number, in_meeting in split(seats, self._done(place, seats)):
-            for stretch, which in self._by_stretch(place.rank_of[in_meeting]):
-                self._leave(place, (id(place), number), in_meeting[which], stretch)
+        for number, in_meeting in split(seats, _done(place, seats)):
+            occasion = (self._places[id(place)], number)
+            by_visit: dict[Visit, list[Ints]] = {}
+            for index, same in split(in_meeting, self._joined_in[occasion][in_meeting]):
+                by_visit.setdefault(self._visits[index], []).append(same)
+            for visit, parts in by_visit.items():
+                self.moves += self._leaving(place, visit, occasion, np.concatenate(parts))
 
-    def _leave(self, place: Place, meeting: Hashable, seats: Ints, stretch: Stretch) -> None:
-        leaves = partial(Leaves, meeting, stretch=stretch, on_device=isinstance(place, Channel))
+    def _leaving(
+        self, place: Place, visit: Visit, occasion: Occasion, seats: Ints
+    ) -> Iterator[Leaves]:
+        rows, width = place.members.shape
         if isinstance(place, Gate):
-            needs = partial(_centre, 0, False) if place.rule is after_first else _everyone
-            timeout = place.timeout or place.charged_to(int(place.rank_of[seats[0]]))
-            self.operations.append(leaves(seats, place.rank_of[seats], needs, 0.0, timeout=timeout))
+            ranks, pattern = place.rank_of[seats], patterns.of_gate(place.rule, width)
+            leaves = partial(Leaves, visit, ranks, occasion, seats, pattern, np.zeros(rows), True)
+            if place.timeout and place.wait_ticks:
+                yield leaves(place.timeout, seconds(place.wait_ticks) / place.timeout.value_s)
+            else:
+                yield leaves(place.charged_to(int(ranks[0])), charged_s=self._call_s(visit))
             return
         assert isinstance(place, Channel)
-        width = place.members.shape[1]
+        in_force = place.group.timeout_in_force[place.rank_of[seats]]
+        kinds = place.running.ravel()[seats] * len(place.group.timeouts) + in_force
+        is_nccl = isinstance(place, Communicator)
         # A roll call's first member has a timeout of its own.
-        for _, same in split(seats, place.running.ravel()[seats] * 2 + (seats % width == 0)):
+        for _, same in split(seats, kinds if is_nccl else 2 * kinds + (seats % width == 0)):
             call = place.calls[place.running.flat[same[0]] - 1]
-            takes_s = call.cost.unhindered[same // width, None] / 1e9
+            is_waited = not isinstance(call.step, Communication) or call.step.wait
             timeout = place.limit(int(same[0]))
-            ranks = place.rank_of[same]
-            self.operations.append(
-                leaves(same, ranks, _needs(call.shape), takes_s, timeout=timeout)
+            if place.lag:
+                self.lags_s[timeout] = seconds(place.lag)
+            yield Leaves(
+                visit,
+                place.rank_of[same],
+                occasion,
+                same,
+                patterns.of_call(call.shape),
+                call.cost.unhindered / 1e9,
+                blocks=is_waited,
+                timeout=timeout,
+                is_watched=is_waited or not isinstance(place, Pairs),
             )
 
-    def _done(self, place: Place, seats: Ints) -> Ints:
-        if not isinstance(place, Channel):
-            return np.zeros_like(seats)
-        done: Ints = place.completed[seats // place.members.shape[1]] + place.lead.ravel()[seats]
-        return done
+    def _call_s(self, visit: Visit) -> float:
+        channels = (place for place in self._waits.places if isinstance(place, Communicator))
+        calls = (call for channel in channels for call in channel.calls)
+        made = (call for call in calls if self._numbers.get(id(call.step)) == visit[-1])
+        return max((seconds(int(call.cost.unhindered.max())) for call in made), default=0.0)
 
-    def _by_stretch(self, ranks: Ints) -> list[tuple[Stretch, Ints]]:
-        iterations = self._program.iterations[:, ranks]
-        key = self._program.ranks.position[ranks]
+    def _by_visit(self, ranks: Ints) -> Iterator[tuple[Visit, Ints]]:
+        """Each visit that some of these ranks are in, with their places in `ranks`."""
+        program = self._program
+        iterations = program.iterations[:, ranks]
+        key = program.ranks.position[ranks]
         for iteration in iterations:
-            key = key * 2 + (iteration == 1)
-        found = []
+            key = key * (iteration.max(initial=0) + 1) + iteration
         for _, which in split(np.arange(ranks.size), key):
-            loops = self._program.ranks.instruction_of(ranks[which[0]]).loops
-            middle = (
-                id(loop)
-                for loop, iteration in zip(loops, iterations[:, which[0]], strict=False)
-                if iteration == 1
-            )
-            stretch = tuple(
-                (loop, self._stands_for[loop]) for loop in middle if loop in self._stands_for
-            )
-            found.append((stretch, which))
-        return found
+            at = program.ranks.instruction_of(ranks[which[0]])
+            around = zip(at.loops, iterations[:, which[0]].tolist(), strict=False)
+            visit = [n for loop, done in around for n in (self._numbers[id(loop)], done)]
+            yield (*visit, self._numbers[id(at.step)] if at.step else -1), which
 
 
-def _needs(shape: object) -> Callable[[Times], Times]:
-    """Everyone, but where a route plainly lets members go without each other."""
-    buffered = isinstance(shape, Kernel) and shape.slots > 0
-    route = shape.route if isinstance(shape, Kernel) else shape
-    if isinstance(route, routes.Chain) and buffered:
-        return partial(_upstream, route.first)
-    if isinstance(route, routes.Star | StarRounds):
-        if buffered and route.inward:
-            return partial(_only_centre_waits, route.root)
-        return partial(_centre, route.root, not buffered)
-    return _everyone
-
-
-def _everyone(came: Times) -> Times:
-    return np.broadcast_to(came.max(axis=1, keepdims=True), came.shape)
-
-
-def _upstream(first: int, came: Times) -> Times:
-    return np.roll(np.maximum.accumulate(np.roll(came, -first, axis=1), axis=1), first, axis=1)
-
-
-def _only_centre_waits(centre: int, came: Times) -> Times:
-    ready = came.copy()
-    ready[:, centre] = came.max(axis=1)
-    return ready
-
-
-def _centre(centre: int, centre_waits: bool, came: Times) -> Times:
-    ready = np.maximum(came, came[:, centre, None])
-    return _only_centre_waits(centre, ready) if centre_waits else ready
+def _done(place: Place, seats: Ints) -> Ints:
+    if not isinstance(place, Channel):
+        return np.zeros_like(seats)
+    done: Ints = place.completed[seats // place.members.shape[1]] + place.lead.ravel()[seats]
+    return done

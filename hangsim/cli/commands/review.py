@@ -16,14 +16,20 @@ from ..output import CHECK_FAILED, complain
 if TYPE_CHECKING:
     from hangsim.reviewing import Review
 
-_VERDICT_STYLE = {"too_short": "bold red", "tight": "yellow", "ok": "green", "too_long": "yellow"}
+_VERDICT_STYLE = {
+    "too_short": "bold red",
+    "tight": "yellow",
+    "ok": "green",
+    "too_long": "yellow",
+    "unknown": "bold yellow",
+}
 
 
 def review(
     scenario: ScenarioArgument,
     sets: SetOption = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 if a timeout is too short.")
+        bool, typer.Option("--check", help="Exit 1 if a timeout is, or may be, too short.")
     ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print for a pull request.")] = False,
     as_json: JsonOption = False,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hangsim.reviewing import Review
+from hangsim.reviewing.result import Trade
 from hangsim.scenarios import format_duration
 
 from .shapes import SvgShape
@@ -23,6 +24,8 @@ class Chart:
     x_ticks: list[SvgShape]
     y_ticks: list[SvgShape]
     rules: list[SvgShape]
+    bounds: list[str]
+    """The lowest and the highest that the curve may be, if it is not known."""
 
 
 def lay_out(review: Review) -> list[Chart]:
@@ -43,20 +46,29 @@ def lay_out(review: Review) -> list[Chart]:
     x_ticks = [SvgShape("tick", x(tick), BOTTOM, text=format_duration(tick)) for tick in ticks_s]
 
     def chart(
-        title: str, style: str, ys: list[float], top: float, label: Callable[[float], str]
+        title: str, style: str, curves: list[list[float]], top: float, label: Callable[[float], str]
     ) -> Chart:
         def y(value: float) -> float:
             return BOTTOM - (BOTTOM - TOP) * value / top
 
-        points = " ".join(f"{x(at):.1f},{y(up):.1f}" for at, up in zip(values_s, ys, strict=True))
+        lines = [
+            " ".join(f"{x(at):.1f},{y(up):.1f}" for at, up in zip(values_s, ys, strict=True))
+            for ys in curves
+        ]
+        points, bounds = (lines[0], []) if len(lines) == 1 else ("", lines)
         y_ticks = [SvgShape("tick", LEFT, y(each), text=label(each)) for each in (0, top / 2, top)]
-        return Chart(title, style, points, x_ticks, y_ticks, rules)
+        return Chart(title, style, points, x_ticks, y_ticks, rules, bounds)
 
-    chances = [trade.false_timeout_probability for trade in review.trade]
+    sides = (0,) if all(trade.false_timeout_known for trade in review.trade) else (-1, 1)
+    chances = [[_bound(trade, side) for trade in review.trade] for side in sides]
     hours = [trade.gpu_hours_lost for trade in review.trade]
     magnitude = 10 ** math.floor(math.log10(max(hours)))
     most_hours = math.ceil(max(hours) / magnitude) * magnitude
     return [
         chart("Chance that it kills a healthy run", "risk", chances, 1, "{:.0%}".format),
-        chart("GPU-hours lost in one hang", "cost", hours, most_hours, "{:,g}".format),
+        chart("GPU-hours lost in one hang", "cost", [hours], most_hours, "{:,g}".format),
     ]
+
+
+def _bound(trade: Trade, side: int) -> float:
+    return min(1.0, max(0.0, trade.false_timeout_probability + side * trade.false_timeout_error))

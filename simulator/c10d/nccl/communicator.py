@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hangsim.scenarios import Symptom
-from hangsim.scenarios.steps import DTYPE_BYTES, Collective, Rooted, Transfer, calls_wait
+from hangsim.scenarios.steps import (
+    DTYPE_BYTES,
+    Collective,
+    Communication,
+    Rooted,
+    Transfer,
+    calls_wait,
+)
 
 from ...cluster.routes import Ring, Route
 from ...cluster.timing import Cost
@@ -21,6 +28,11 @@ from .watchdog import PendingWork, Watchdog
 
 _SLOTS = 8
 _BUFFER_BYTES = 4 * 2**20
+
+
+def slots_for(step: Communication) -> int:
+    """How many such calls fit a link's buffer."""
+    return min(_SLOTS, _BUFFER_BYTES // (step.numel * DTYPE_BYTES[step.dtype]))
 
 
 @dataclass(frozen=True)
@@ -65,7 +77,7 @@ class Communicator(Channel[Kernel]):
         cost: Cost,
         connection: Gate | None,
     ) -> list[Action]:
-        slots = min(_SLOTS, _BUFFER_BYTES // (step.numel * DTYPE_BYTES[step.dtype]))
+        slots = slots_for(step)
         hands_over = isinstance(step, Transfer) and slots > 0
         if hands_over:
             # Else the stages of a pipeline drift apart by microseconds, and no iteration repeats.

@@ -1,0 +1,291 @@
+"""Estimates the hazard of a segment by replaying it, in a way that cannot lose a rare step.
+
+Every random step gets trials of its own. In those, its longest duration is set in even strides
+from the ordinary to far rarer than the whole run would see, and the trial is weighted to match.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from hangsim.scenarios import Timeout
+from hangsim.scenarios.steps import Spread
+
+from ..time.arrays import Floats, Ints, Mask
+from .hazards import CERTAIN, NO_HAZARD, Hazard, hazard_of
+from .laws import hazard_above, score_of
+from .patterns import BarrierPattern, Times
+from .rehearsal import Leaves, Move, UsesKey, Works
+from .replay import Replay
+from .segments import Segment
+
+DEVIATIONS = 3.0
+"""How many standard errors lie between an estimate and its bounds."""
+_CELLS_AT_ONCE = 500_000
+_CELLS_OF_A_MOVE = 10_000
+"""What a move costs in each batch, whatever its size."""
+_MOST_TRIALS = 100_000
+_FEWEST_TRIALS_OF_A_STEP = 24
+_MOST_WEIGHED_CELLS = 2e7
+_ENOUGH_TO_TELL = 12
+"""Effective trials, below which a chance may be far too low."""
+_SINGLE_PRECISION_S = 10_000
+_BINS = 512
+
+
+@dataclass(eq=False)
+class Stratum:
+    """The durations of one random step, in iterations that stand for equally many."""
+
+    spread: Spread
+    runs: int
+    """How often a run has them."""
+    cells: int = 0
+    offsets: dict[Move, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A duration's rarity is the chance that the longest is longer.
+        self._edges = np.linspace(math.log(1e-8 / self.runs), 0, _BINS + 1)
+        expected = np.exp(self._edges[1:]) * self.runs
+        parts = (np.diff(np.exp(self._edges)), expected > 0, (expected > 3e-3) & (expected < 10))
+        self._masses: Floats = np.array([0.3, 0.3, 0.4]) @ [part / part.sum() for part in parts]
+
+    @property
+    def reach_s(self) -> float:
+        """How far beyond its median a duration gets in a rare run."""
+        score = score_of(np.array([0.01 / self.runs / self.cells]))[0]
+        return self.spread.median * math.expm1(self.spread.sigma * score)
+
+    def longest(self, shares: Floats) -> Floats:
+        """The normal scores of the longest duration, at these quantiles of its trials."""
+        rarity = np.exp(np.interp(shares, np.append(0, np.cumsum(self._masses)), self._edges))
+        return score_of(-np.log1p(-np.minimum(rarity, 1 - 1e-12)) / self.cells)
+
+    def boost(self, scores: Floats) -> Floats:
+        """How much likelier these longest durations are in its own trials than by nature."""
+        rarity = -np.expm1(-self.cells * hazard_above(scores))
+        bins = np.clip(self._edges.searchsorted(np.log(rarity)) - 1, 0, _BINS - 1)
+        boosts: Floats = self._masses[bins] / (self._edges[1] - self._edges[0]) / rarity
+        return boosts
+
+
+class Sample:
+    """Weighted trials of one segment.
+
+    A *piece* is a run of steps that stand for equally many iterations. Its hazard is that of the
+    first timeout firing there, so that one late rank is not counted in two iterations.
+    """
+
+    def __init__(
+        self, segment: Segment, cells: float, seed: int, focus: Floats | None = None
+    ) -> None:
+        """`cells` is the work to spend. `focus` gives each stratum's share of most of it."""
+        self.segment = segment
+        self.pieces: list[tuple[int, float]] = []
+        """The weight and the drift of each."""
+        self._rng = np.random.default_rng([seed, int(cells)])
+        self._lay_out()
+        size = len(segment.start_s)
+        at_once = max(32, _CELLS_AT_ONCE // size)
+        cost = sum(_cost(move) + _CELLS_OF_A_MOVE / at_once for move, _ in self._moves)
+        self._counts = self._allot(cells / max(1.0, cost), focus)
+        self._owner: Ints = np.repeat(np.arange(len(self._counts)), self._counts)
+        trials = len(self._owner)
+        self.longest_s: defaultdict[tuple[int, Timeout], Floats] = defaultdict(
+            lambda: np.zeros(trials)
+        )
+        self.elapsed_s = np.zeros((len(self.pieces) + 1, trials))
+        """In each piece on the average rank, and from there to the last rank's end."""
+        self.weights = np.ones(trials)
+        strides = np.concatenate([(np.arange(n) + self._rng.random(n)) / n for n in self._counts])
+        for start in range(0, trials, at_once):
+            self._play(slice(start, start + at_once), strides[start : start + at_once])
+        self.weights /= self.weights.sum()
+
+    def hazard(self, values_s: Mapping[Timeout, float]) -> Hazard:
+        """Of having the segment once."""
+        nearness = self._nearness(values_s)
+        if not nearness:
+            return NO_HAZARD
+        low, best, high = self._estimate(nearness)
+        if self.segment.drift > 1:
+            # Ranks drift apart at most in proportion to the iterations.
+            low = self._estimate({n: x for n, x in nearness.items() if self.pieces[n][1] == 1}).low
+            high = self._estimate({n: x * self.pieces[n][1] for n, x in nearness.items()}).high
+        return Hazard(0.0 if self.segment.errs_high else low, best, max(best, high))
+
+    def blame(self, values_s: Mapping[Timeout, float]) -> Floats | None:
+        """Each stratum's share of the doubt about the hazard."""
+        _, influence = self._first_trips(self._nearness(values_s))
+        doubt = np.sqrt(np.bincount(self._owner, influence**2) * self._counts)
+        return doubt / doubt.sum() if doubt.any() else None
+
+    def error_of(self, influence: Floats) -> float:
+        """Neighbouring trials differ only by chance, so their differences show the variance."""
+        return math.sqrt((np.diff(influence) ** 2).sum() / 2)
+
+    def _lay_out(self) -> None:
+        numbered = []
+        strata: dict[tuple[int, int], Stratum] = {}
+        self._stratum_of: dict[Move, int] = {}
+        for kind, beats in groupby(self.segment.beats, lambda beat: (beat.weight, beat.drift)):
+            numbered += [(n, move, len(self.pieces)) for beat in beats for n, move in beat.moves]
+            self.pieces.append(kind)
+        self._moves = [(move, piece) for _, move, piece in sorted(numbered, key=lambda n: n[0])]
+        places: dict[tuple[int, int], int] = {}
+        for move, piece in self._moves:
+            if isinstance(move, Works) and isinstance(move.takes, Spread):
+                # A late rank in one iteration can trip the next, which may stand for more.
+                runs = max(weight for weight, _ in self.pieces[piece : piece + 2])
+                key = move.visit[-1], self.pieces[piece][0]
+                if key not in strata:
+                    strata[key] = Stratum(move.takes, runs * self.segment.count)
+                stratum = strata[key]
+                self._stratum_of[move] = places.setdefault(key, len(places))
+                stratum.offsets[move] = stratum.cells
+                stratum.cells += move.ranks.size
+        self._strata = list(strata.values())
+
+    def _allot(self, trials: float, focus: Floats | None) -> Ints:
+        if not self._strata:
+            return np.ones(1, np.int64)
+        reach = np.array([stratum.reach_s for stratum in self._strata])
+        shares = reach / reach.sum()
+        if focus is not None:
+            shares = 0.3 * shares + 0.7 * focus
+        trials = min(trials, _MOST_TRIALS, _MOST_WEIGHED_CELLS / len(self.pieces))
+        counts: Ints = np.maximum(shares * trials, _FEWEST_TRIALS_OF_A_STEP).astype(np.int64)
+        return counts
+
+    def _play(self, batch: slice, strides: Floats) -> None:
+        rng, owner, trials = self._rng, self._owner[batch], len(strides)
+        forced, cell = np.zeros(trials), np.zeros(trials, np.int64)
+        for number, stratum in enumerate(self._strata):
+            if (own := owner == number).any():
+                forced[own] = stratum.longest(strides[own])
+                cell[own] = rng.integers(stratum.cells, size=own.sum())
+        longest = np.full((len(self._strata), trials), -np.inf)
+
+        def draw(works: Works) -> Times:
+            number = self._stratum_of[works]
+            stratum = self._strata[number]
+            scores = rng.standard_normal((works.ranks.size, trials), np.float32)
+            own = slice(*owner.searchsorted([number, number + 1]))
+            if own.start < own.stop:
+                _force(scores[:, own], forced[own], cell[own] - stratum.offsets[works], rng)
+            np.maximum(longest[number], scores.max(axis=0), out=longest[number])
+            scores *= stratum.spread.sigma
+            durations: Times = stratum.spread.median * np.exp(scores)
+            return durations
+
+        start: Times = np.repeat(self.segment.start_s.astype(self._precision())[:, None], trials, 1)
+        replay = Replay([move for move, _ in self._moves], start, draw)
+        is_cut = len(self.pieces) > 1
+        for move, piece in self._moves:
+            before = replay.clock[move.ranks] if is_cut else None
+            waits_s = replay.play(move)
+            if before is not None:
+                gained = (replay.clock[move.ranks] - before).sum(axis=0, dtype=np.float64)
+                self.elapsed_s[piece, batch] += gained / len(start)
+            if waits_s is not None and isinstance(move, Leaves | UsesKey) and move.timeout:
+                so_far = self.longest_s[piece, move.timeout][batch]
+                np.maximum(so_far, waits_s, out=so_far)
+        self.elapsed_s[-1, batch] = replay.end - self.elapsed_s[:-1, batch].sum(axis=0)
+        if self._strata:
+            boosts = [each.boost(top) for each, top in zip(self._strata, longest, strict=True)]
+            self.weights[batch] = 1 / (self._counts @ np.array(boosts))
+
+    def _precision(self) -> type:
+        takes = {move.visit: move.takes for move, _ in self._moves if isinstance(move, Works)}
+        total_s = sum(each.median if isinstance(each, Spread) else each for each in takes.values())
+        return np.float32 if self._strata and total_s < _SINGLE_PRECISION_S else np.float64
+
+    def _nearness(self, values_s: Mapping[Timeout, float]) -> dict[int, Floats]:
+        """For each piece in order, the greatest share of its timeout that a wait takes."""
+        found: dict[int, Floats] = {}
+        for (piece, timeout), waits_s in self.longest_s.items():
+            if timeout in values_s:
+                share = waits_s / max(values_s[timeout], 1e-9)
+                found[piece] = np.maximum(found[piece], share) if piece in found else share
+        return dict(sorted(found.items()))
+
+    def _estimate(self, nearness: dict[int, Floats]) -> Hazard:
+        best, influence = self._first_trips(nearness)
+        if not self._strata:
+            return Hazard(best, best, best)
+        if best >= CERTAIN and not influence.any():
+            return Hazard(math.log(len(self.weights) / 4), best, best)
+        error = DEVIATIONS * self.error_of(influence)
+        unseen = sum(
+            weight * self._unseen(np.max([nearness[n] for n in same], axis=0))
+            for weight, same in _by_weight(nearness, self.pieces).items()
+        )
+        return Hazard(max(0.0, best - error), best, best + error + unseen)
+
+    def _first_trips(self, nearness: dict[int, Floats]) -> tuple[float, Floats]:
+        """The hazard, and how much each trial sways it."""
+        total, influence = 0.0, np.zeros_like(self.weights)
+        alive = self.weights
+        for piece, shares in nearness.items():
+            trips: Mask = shares > 1
+            if not trips.any():
+                continue
+            weight, reached, escaped = self.pieces[piece][0], alive.sum(), alive[~trips].sum()
+            if not escaped:
+                return CERTAIN, np.zeros_like(influence)
+            chance = alive[trips].sum() / reached
+            total += weight * hazard_of(chance)
+            influence += weight * alive * (trips - chance) / escaped
+            alive = alive * ~trips
+        return total, influence
+
+    def _unseen(self, shares: Floats) -> float:
+        """What may lie beyond the longest waits of which there were enough trials to tell.
+
+        Many durations that are each a little long make a tail that no one of them does. It falls
+        at least as fast as the power that it follows where it can last be seen.
+        """
+        order = np.argsort(-shares)
+        shares, weights = shares[order], self.weights[order]
+        tail = np.cumsum(weights)
+        is_thin = tail**2 < _ENOUGH_TO_TELL * np.cumsum(weights**2)
+        edge = min(int(np.flatnonzero(is_thin)[-1]) + 1, len(shares) - 1)
+        if shares[edge] > 1 and not is_thin[: np.count_nonzero(shares > 1)][-1]:
+            return 0.0
+        if shares[edge] >= 1:
+            return float(tail[edge])
+        inner = min(int(tail.searchsorted(10 * tail[edge])), len(shares) - 1)
+        if not 0 < shares[inner] < shares[edge]:
+            return float(tail[edge]) if shares[inner] < shares[edge] else 0.0
+        power = math.log(tail[inner] / tail[edge]) / math.log(shares[edge] / shares[inner])
+        return 2 * float(tail[edge] * shares[edge] ** power)
+
+
+def _by_weight(
+    nearness: dict[int, Floats], pieces: list[tuple[int, float]]
+) -> dict[int, list[int]]:
+    alike: dict[int, list[int]] = {}
+    for piece in nearness:
+        alike.setdefault(pieces[piece][0], []).append(piece)
+    return alike
+
+
+def _force(scores: Times, longest: Floats, cell: Ints, rng: np.random.Generator) -> None:
+    """Makes each trial's scores fall below its `longest`, and the one at `cell` equal to it."""
+    rank, trial = np.nonzero(scores > longest)
+    scores[rank, trial] = score_of(hazard_above(longest[trial]) + rng.exponential(size=trial.size))
+    trial = np.flatnonzero((cell >= 0) & (cell < len(scores)))
+    scores[cell[trial], trial] = longest[trial]
+
+
+def _cost(move: Move) -> float:
+    if isinstance(move, Leaves) and isinstance(move.pattern, BarrierPattern):
+        return move.ranks.size * (1 + math.log2(move.ranks.size))
+    is_random = isinstance(move, Works) and isinstance(move.takes, Spread)
+    return move.ranks.size * (4 if is_random else 1) + 4
