@@ -8,7 +8,7 @@ from hangsim.scenarios.steps import Spread
 
 from ..time.arrays import Ints, unique
 from .patterns import Pattern, RingPattern, Times
-from .rehearsal import Joins, Leaves, Move, Occasion, Syncs, UsesKey, Works
+from .rehearsal import Joins, Leaves, Move, Occasion, Syncs, UsesKey, Visit, Works
 
 
 def waits_in(pattern: Pattern, came: Times, begun: Times, left: Times, takes: Times) -> Times:
@@ -30,6 +30,7 @@ class Replay:
         self._draw = draw
         self._came: dict[Occasion, Times] = {}
         self._left: dict[Occasion, Times] = {}
+        self._connecting: dict[Visit, Times] = {}
         self._keys: dict[str, Times] = {}
         leaving = [move for move in moves if isinstance(move, Leaves)]
         self._queueing = {move.occasion[0] for move in leaving if not move.blocks}
@@ -98,6 +99,12 @@ class Replay:
             times.pop(occasion, None)
         is_all = move.seats.size == waits[..., 0].size
         longest: Times = waits.max(axis=(0, 1)) if is_all else waits[own].max(axis=0)
+        if move.charged_s:
+            since = self._connecting.setdefault(move.visit, np.full_like(self.clock, np.inf))
+            since[move.ranks] = came[own]
+        elif move.visit in self._connecting:
+            # The call's clock started before its links were connected.
+            longest = np.maximum(longest, (then - self._connecting[move.visit][move.ranks]).max(0))
         return (longest + move.charged_s) / move.patience
 
     def _looks_back(self, move: Leaves) -> list[Occasion]:
