@@ -17,6 +17,7 @@ from hangsim.scenarios.steps import (
     StoreCall,
     Sync,
     Work,
+    calls_wait,
 )
 
 from ..c10d.channel import Channel
@@ -100,6 +101,13 @@ class UsesKey(Move):
     """None for a set."""
 
 
+def drains(step: Step, settings: Settings) -> bool:
+    """Whether a step waits for all that its rank has queued."""
+    on_nccl = settings.uses_nccl and not (step.op == "barrier" and settings.barrier_on_gloo)
+    is_waited = isinstance(step, Communication) and step.wait
+    return isinstance(step, Sync | Destroy) or (on_nccl and is_waited)
+
+
 class Rehearsal(Patience):
     """Plays a job at its medians, and writes down all that its ranks do."""
 
@@ -114,8 +122,7 @@ class Rehearsal(Patience):
         steps = [step for _, step in walk(scenario.program)]
         self._numbers = {id(step): number for number, step in enumerate(steps)}
         self._queues = any(isinstance(step, Communication) and not step.wait for step in steps)
-        self._on_nccl = scenario.stack.transport == "nccl"
-        self._store_timeout = Settings(scenario.stack, scenario.timeouts).store
+        self._settings = Settings(scenario.stack, scenario.timeouts)
         self._visits: list[Visit] = []
         self._joined_in: dict[Occasion, Ints] = {}
         """Each seat's place in `_visits`."""
@@ -140,9 +147,8 @@ class Rehearsal(Patience):
             fixed = takes.median if isinstance(takes, Spread) and not takes.sigma else takes
             return [self._noting(partial(Works, takes=fixed))]
         if isinstance(step, StoreCall) and step.op == "store_get":
-            return [self._noting(partial(UsesKey, key=step.key, timeout=self._store_timeout))]
-        drains = self._on_nccl and isinstance(step, Communication) and step.wait
-        if self._queues and (drains or isinstance(step, Sync | Destroy)):
+            return [self._noting(partial(UsesKey, key=step.key, timeout=self._settings.store))]
+        if self._queues and drains(step, self._settings):
             return [self._noting(Syncs)]
         return []
 
@@ -194,12 +200,15 @@ class Rehearsal(Patience):
         assert isinstance(place, Channel)
         in_force = place.group.timeout_in_force[place.rank_of[seats]]
         kinds = place.running.ravel()[seats] * len(place.group.timeouts) + in_force
-        is_nccl = isinstance(place, Communicator)
+        is_nccl, rules = isinstance(place, Communicator), self._settings.watchdog
         # A roll call's first member has a timeout of its own.
         for _, same in split(seats, kinds if is_nccl else 2 * kinds + (seats % width == 0)):
             call = place.calls[place.running.flat[same[0]] - 1]
             is_waited = not isinstance(call.step, Communication) or call.step.wait
             timeout = place.limit(int(same[0]))
+            is_watched = is_waited or not isinstance(place, Pairs)
+            if is_nccl and not (rules.runs or rules.raises_in_wait):
+                is_watched = is_waited and calls_wait(call.step)
             if place.lag:
                 self.lags_s[timeout] = seconds(place.lag)
             yield Leaves(
@@ -211,7 +220,7 @@ class Rehearsal(Patience):
                 call.cost.unhindered / 1e9,
                 blocks=is_waited,
                 timeout=timeout,
-                is_watched=is_waited or not isinstance(place, Pairs),
+                is_watched=is_watched,
             )
 
     def _call_s(self, visit: Visit) -> float:

@@ -246,7 +246,7 @@ class _Splitter:
             as_one = len(rows) > 1 and lineage.is_as_one_meeting(members)
             whole = members.reshape(1, -1) if as_one else members
             gatherings = lineage.gather(whole)
-            is_plain = pending is None and not (as_one and not pattern.holds_all)
+            is_plain = pending is None and all(each.is_watched for each in leaves)
             for gathering in gatherings:
                 of_rows_s = takes_s.max(keepdims=True) if as_one else takes_s[gathering.rows]
                 for gap, count in _gaps(gathering, leaves, of_rows_s, whole.shape[1]):
@@ -274,7 +274,7 @@ class _Splitter:
             row, column = np.divmod(each.seats, members.shape[1])
             wait_s = round(float(waits_s[rows.searchsorted(row), column].max()) + each.charged_s, 6)
             if each.timeout:
-                found.append(Gap(each.timeout, (), None, wait_s, each.patience, True, 0))
+                found.append(Gap(each.timeout, (), None, wait_s, each.patience, each.is_watched, 0))
         return found
 
 

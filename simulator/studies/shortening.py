@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hangsim.scenarios import Scenario, Step, walk
+from hangsim.scenarios import Scenario, Settings, Step, walk
 from hangsim.scenarios.steps import (
     Collective,
     Communication,
     Loop,
     MonitoredBarrier,
-    Sync,
     Transfer,
     Work,
 )
 
 from ..c10d.group import member_table
 from ..c10d.nccl.communicator import slots_for
+from .rehearsal import drains
 
 _FEWEST_ITERATIONS = 3
 """The first builds communicators, and the second may still start from what the first left."""
@@ -79,11 +79,13 @@ class Shortened:
         steps = list(_run_by_all(loop.body))
         calls = [step for step in steps if isinstance(step, Communication | MonitoredBarrier)]
         waited = [call for call in calls if not isinstance(call, Communication) or call.wait]
-        on_nccl = self._whole.stack.transport == "nccl"
-        drains = any(isinstance(step, Sync) for step in steps)
-        if drains or (on_nccl and any(isinstance(call, Communication) for call in waited)):
+        settings = Settings(self._whole.stack, self._whole.timeouts)
+        on_nccl = settings.uses_nccl
+        if any(drains(step, settings) for step in steps):
             waited = calls
-        if {call.group for call in calls} - {call.group for call in waited}:
+        # On gloo, a call that is waited for follows those queued before it in its group.
+        in_order = set() if on_nccl else {call.group for call in waited}
+        if any(call not in waited and call.group not in in_order for call in calls):
             return None
         firm = {call.group for call in waited if isinstance(call, Collective | MonitoredBarrier)}
         if self._connects_all(firm):
