@@ -16,7 +16,7 @@ from .hooks import functions, stores
 from .hooks.children import Witness
 from .hooks.groups import INSIDE_VARIABLE, GroupHooks
 from .rank import Rank
-from .system import shm
+from .system import loopback, shm
 from .system.patching import Original, after_import, wrap
 
 #: The launcher's variables as the last process to become a rank found them. A DataLoader worker
@@ -50,6 +50,8 @@ def start() -> None:
     install()
     _witness.plan = plan = Plan.load(os.environ[PLAN_VARIABLE])
     functions.install(plan)
+    if plan.stores_on_loopback:
+        after_import("torch.distributed", loopback.confine_stores)
     if plan.limits_shm and not plan.private_shm:
         after_import("torch", functools.partial(shm.guard, plan))
     rank, _, world_size, _ = found = [os.environ.get(name, "") for name in _LAUNCHER_VARIABLES]

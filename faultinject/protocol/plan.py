@@ -58,6 +58,8 @@ class Plan:
     is_recorded: bool = False
     #: Each attempt keeps to store keys of its own, which stock torch does not.
     own_keys: bool = False
+    #: hangsim chose the job's addresses, so no store need listen beyond loopback.
+    stores_on_loopback: bool = False
     private_network: bool = False
     private_shm: bool = False
     #: The node of each rank. Ranks beyond the list are on node 0.

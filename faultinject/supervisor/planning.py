@@ -14,6 +14,7 @@ from ..protocol.plan import Plan
 from ..protocol.wording import Wording
 from . import backends
 from .job import JobSpec
+from .launchers import Command
 
 
 def make_plan(
@@ -39,6 +40,8 @@ def make_plan(
         is_recorded=job.is_recorded,
         scripted=job.script is not None,
         own_keys=job.script is not None or is_emulated,
+        # A private network has only loopback, and its cuts lead to the store by other addresses.
+        stores_on_loopback=not (isinstance(job.launcher, Command) or private_network),
         private_network=private_network,
         private_shm=private_shm,
         nodes=list(job.nodes),
