@@ -23,7 +23,7 @@ from ..tracking.frames import trail
 from ..tracking.groups import TrackedGroup
 
 #: The scenario language's name for each operator.
-_OPS = {
+OPERATORS = {
     "allreduce_": "all_reduce",
     "allreduce_coalesced_": "all_reduce",
     "allgather_": "all_gather",
@@ -38,6 +38,7 @@ _OPS = {
     "broadcast_": "broadcast",
     "reduce_": "reduce",
     "gather_": "gather",
+    "gather_into_tensor_": "gather",
     "scatter_": "scatter",
     "barrier": "barrier",
     "monitored_barrier_": "monitored_barrier",
@@ -55,7 +56,7 @@ _PYTHON_CALLS = vars(dist.distributed_c10d)
 def install() -> Any:
     """Returns the library, which the cache keeps alive: its kernels go when it does."""
     library = _torch.library.Library("c10d", "IMPL")
-    for operator_name, name in _OPS.items():
+    for operator_name, name in OPERATORS.items():
         if hasattr(torch.ops.c10d, operator_name):
             kernel = _kernel(name, getattr(torch.ops.c10d, operator_name).default)
             _hide_from_compiler(kernel)

@@ -42,10 +42,12 @@ class GroupHooks:
         for name, hook in (
             ("new_group", self._new_group),
             ("_new_process_group_helper", self._build),
-            ("_set_pg_timeout", self._set_timeout),
+            (timeout_setter(c10d), self._set_timeout),
             ("destroy_process_group", self._destroy),
         ):
             wrap(c10d, name, _in_a_rank(hook))
+        if hasattr(c10d.ProcessGroup, "set_timeout"):
+            wrap(c10d.ProcessGroup, "set_timeout", self._set_own_timeout)
 
     def forget(self) -> None:
         self._generation = 0
@@ -151,6 +153,13 @@ class GroupHooks:
             self._change_timeout(rank, process_group, arguments["timeout"].total_seconds())
         return None
 
+    def _set_own_timeout(self, original: Original, group: Any, timeout: Any) -> Any:
+        """The group's method, which a script can call past the module's function."""
+        rank = Rank.current
+        if rank is None or group not in rank.groups or not isinstance(timeout, timedelta):
+            return original(group, timeout)
+        return self._set_timeout(rank, original, {"group": group, "timeout": timeout})
+
     def _change_timeout(self, rank: Rank, process_group: Any, timeout_s: float) -> None:
         group = rank.groups[process_group]
         group.timeout_s = min(timeout_s, rank.plan.cap_s or timeout_s)
@@ -188,6 +197,11 @@ class GroupHooks:
         names = resolver.without_dns() if self._needs_no_names else contextlib.nullcontext()
         with rank.calls.span(op, group=self._meetings[key]), rank.calls.unrecorded(), names:
             yield
+
+
+def timeout_setter(c10d: Any) -> str:
+    """The name of the function that changes a timeout. A deprecated one calls the public one."""
+    return "set_timeout" if hasattr(c10d, "set_timeout") else "_set_pg_timeout"
 
 
 def _in_a_rank(hook: Callable[[Rank, Original, Arguments], Any]) -> Callable[..., Any]:

@@ -92,10 +92,14 @@ class _Collective:
             self._send(self._me + 1, total)
 
     def _gather(self) -> None:
-        own = self._call.args[1][0]
+        output, given = self._call.args[:2]
+        is_listed = type(given) is list
+        own = given[0] if is_listed else given
         if self._me != self._root:
             self._send(self._root, own)
-        for peer, piece in enumerate(self._call.outputs() if self._me == self._root else ()):
+            return
+        pieces = self._call.outputs() if is_listed else output.data.view(self._size, own.numel())
+        for peer, piece in enumerate(pieces):
             if peer == self._me:
                 piece.data.copy_(own.reshape(piece.shape))
             else:
