@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .hooks.groups import timeout_setter
 from .rank import Rank
 
 #: As `staging.parts` writes it: ranks, times and sizes are the real ones.
@@ -102,7 +103,8 @@ class Player:
             case "new_group":
                 self._new_group(step)
             case "set_timeout":
-                _c10d._set_pg_timeout(_seconds(step["timeout_s"]), self._groups[step["group"]])
+                set_timeout = getattr(_c10d, timeout_setter(_c10d))
+                set_timeout(_seconds(step["timeout_s"]), self._groups[step["group"]])
             case "destroy":
                 self._sync()
                 dist.destroy_process_group(self._groups[step["group"]])
@@ -126,8 +128,10 @@ class Player:
         occurrence = 0
         for repetition, times in zip(position[1::2], step["loops"], strict=True):
             occurrence = occurrence * times + repetition
+        began, takes_s = time.monotonic(), step["takes_s"][occurrence % len(step["takes_s"])]
         with self._rank.calls.span("work"):
-            time.sleep(step["takes_s"][occurrence % len(step["takes_s"])])
+            while (left_s := self._rank.damage.end_of_work(began, takes_s) - time.monotonic()) > 0:
+                time.sleep(left_s)
         if step["op"] == "checkpoint":
             name = json.dumps([position, step["writers"]])
             self._rank.plan.claim("checkpoints", f"{name}@{self._rank.identity.number}")

@@ -183,3 +183,14 @@ def test_schedulers_time_limit_ends_a_hung_job():
 
     run.expect(status="failed", symptom="killed", culprits=[2])
     assert {row.fate for row in run.ranks} == {"terminated"}
+
+
+@pytest.mark.parametrize("fault", ["freeze", "delay"])
+def test_time_for_which_a_rank_is_held_comes_on_top_of_its_work(fault):
+    faults = [f"{fault} ranks=2 after=30s duration=40s", "delay ranks=2 at=all_reduce duration=12s"]
+    scenario = job({"op": "work", "takes": "100s"}, {"op": "all_reduce"}, faults=faults)
+
+    run = hangsim.run(scenario, time_scale=0.03)
+
+    run.expect(status="completed")
+    assert run.ended_at_s >= 152

@@ -26,6 +26,7 @@ class InjectedError(RuntimeError):
 @effect("delay", on_main_thread=True)
 def delay(rank: StruckRank, strike: Strike, duration: float) -> None:
     with rank.calls.span("stall", rank.step(strike)):
+        rank.damage.hold(duration)
         time.sleep(duration)
 
 
@@ -39,6 +40,8 @@ def hang(rank: StruckRank, strike: Strike) -> None:
 @effect("freeze")
 def freeze(rank: StruckRank, strike: Strike, duration: float | None) -> None:
     with rank.calls.span("stall", rank.step(strike)):
+        # Beforehand, since at the thaw the main thread may run first.
+        rank.damage.hold(duration or 0)
         link.ask(rank.plan.keeper_socket, "freeze", duration_s=duration)
 
 

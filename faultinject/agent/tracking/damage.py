@@ -5,7 +5,8 @@ An effect sets a field, and a hook or a backend acts on it. So neither has to kn
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -17,6 +18,21 @@ class Damage:
     store_detour: tuple[str, int | None] | None = None
     #: From when and until when, on the monotonic clock, a partition holds the rank.
     cut_off: tuple[float, float] = (0.0, 0.0)
+    #: Likewise, each span for which a freeze or a delay keeps it from working.
+    holds: list[tuple[float, float]] = field(default_factory=list)
+
+    def hold(self, duration_s: float) -> None:
+        now = time.monotonic()
+        self.holds.append((now, now + duration_s))
+
+    def end_of_work(self, began: float, takes_s: float) -> float:
+        """Work needs the processor, so the time for which the rank is held comes on top."""
+        end, counted = began + takes_s, began
+        for since, until in sorted(self.holds):
+            if since < end and until > counted:
+                end += until - max(since, counted)
+                counted = until
+        return end
 
 
 @dataclass
