@@ -105,7 +105,9 @@ class Launcher(Part):
             text = self._journal.message(rules.wait_message, seconds=rules.wait_s)
             self._journal.write(left[:1], text, self.style)
             ranks.report(left, Trouble("killed", text, outside=True))
-        self._end(left, SIGKILL, "SIGKILL, as the wait after the first exit was over")
+        how = "SIGKILL, as the wait after the first exit was over"
+        # Later in this instant, so that the culprits are found among ranks that still live.
+        self.clock.at(self.clock.now, Phase.LAUNCHER, lambda: self._end(left, SIGKILL, how))
 
     def _message(self, name: str) -> Message:
         """With every field that a launcher's format may use."""

@@ -199,8 +199,8 @@ class Ranks(Part):
         self.on_freeze(ranks, until)
 
     def thaw(self, ranks: Ints) -> None:
-        """SIGCONT, just before a signal that ends them."""
-        self._frozen_until[ranks] = 0
+        """SIGCONT, just before a signal that ends them, and after the job has been observed."""
+        self.clock.at(self.clock.now, Phase.CLOSE, lambda: self._frozen_until.put(ranks, 0))
 
     def rows(self, which: Mask) -> list[RankRow]:
         fates = np.where(self.lingering, _FATES.index("stuck"), self._fate)
