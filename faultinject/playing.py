@@ -163,7 +163,7 @@ def _notes(scenario: Scenario, played: Scenario, launcher: LauncherRules) -> lis
 def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> JobLauncher:
     stack, program = shrunk.scenario.stack, RankProgram("play")
     if not settings.launcher.has_agents:
-        return ImitatedLauncher(program, nodes, settings.launcher)
+        return ImitatedLauncher(program, nodes, settings.launcher, shrunk.time_scale)
     timeout_s = math.ceil(settings.rendezvous.value_s * shrunk.time_scale)
     # Start-up is not scaled, so the rendezvous is too only where it is the scenario's subject.
     timeout_s = timeout_s if meets_late(shrunk.scenario) else max(timeout_s, 60)

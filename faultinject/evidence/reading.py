@@ -39,8 +39,8 @@ class JobEvidence:
     spawned: dict[tuple[str, int], Spawned] = field(default_factory=dict)
     #: When, and why, a supervisor stopped the job before it ended.
     stopped: tuple[float, str] | None = None
-    #: When the scheduler's time limit ended the job.
-    cancelled: float | None = None
+    #: When the scheduler's time limit or a launcher's wait ended the job, and in what words.
+    cancelled: tuple[float, str] | None = None
     #: When each host's keeper began to end what was left, and the hosts where it has.
     closing: dict[str, float] = field(default_factory=dict)
     closed: set[str] = field(default_factory=set)
@@ -126,7 +126,7 @@ class JobEvidence:
             case "stopped":
                 self.stopped = self.stopped or (time, fields["reason"])
             case "cancelled":
-                self.cancelled = time
+                self.cancelled = self.cancelled or (time, fields["message"])
             case "closing":
                 self.closing[host] = time
             case "closed":

@@ -3,7 +3,7 @@
 import signal
 from dataclasses import dataclass
 
-from hangsim.diagnosis import SUPERVISED, ErrorStamp, render
+from hangsim.diagnosis import SUPERVISED, ErrorStamp
 from hangsim.scenarios import Symptom
 
 from ..evidence.failures import RecordedError
@@ -20,7 +20,7 @@ class Cause:
     """An error that may have been the job's first, and whose it is."""
 
     error: RecordedError
-    #: None if it is the scheduler's.
+    #: None if it is said of the whole job.
     process: Process | None
     #: A launcher said it of the process, after the fact.
     is_hearsay: bool = False
@@ -31,7 +31,7 @@ class Cause:
         return ErrorStamp(self.error.time, self.error.symptom, rank, is_hearsay=self.is_hearsay)
 
 
-def first_error(attempt: Attempt, cancelled: float | None, torch: str) -> Cause | None:
+def first_error(attempt: Attempt, cancelled: tuple[float, str] | None) -> Cause | None:
     causes = [Cause(error, process) for process in attempt.values() for error in process.errors]
     for process in attempt.values():
         if not (process.life.is_reported and process.life.ended):
@@ -41,8 +41,8 @@ def first_error(attempt: Attempt, cancelled: float | None, torch: str) -> Cause 
         elif process.fate == "exited" and process.life.exit_code:
             causes.append(Cause(_launchers_report(process, "user_error"), process, is_hearsay=True))
     if cancelled:
-        text = render("time_limit", torch, host="localhost", time="its limit")
-        causes.append(Cause(RecordedError(cancelled, "killed", text, is_logged=True), None))
+        time, text = cancelled
+        causes.append(Cause(RecordedError(time, "killed", text, is_logged=True), None))
     return causes[SUPERVISED.first([cause.stamp for cause in causes])] if causes else None
 
 

@@ -25,6 +25,10 @@ def stack(process: Process, at: float) -> list[Frame]:
     return min(taken, key=lambda each: abs(each[0] - at), default=(at, []))[1]
 
 
+def is_importing(process: Process, at: float) -> bool:
+    return any(frame.file.startswith("<frozen importlib") for frame in stack(process, at))
+
+
 def place(process: Process, at: float, scripted: bool) -> str | None:
     step = _step(process, at)
     if scripted:

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from hangsim.scenarios import LAUNCHER_GRACE_S, RankSet, format_duration
+from hangsim.scenarios.pytorch.versions import release
 
 from ..evidence.process import Process
 from ..evidence.reading import Attempt, JobEvidence
 from ..protocol.record import RING_CALLS, State
 from .experiment import Experiment
 
-NO_RANKS = "No process called init_process_group."
 NEEDS_CUDA = (
     "The script needs CUDA itself, which nccl-emulated cannot give it. Let it choose its device "
     '("cuda" if torch.cuda.is_available() else "cpu"), or run it on a GPU with the backend nccl.'
@@ -32,6 +32,8 @@ _NO_CUDA = re.compile(
     r"|not linked with support for cuda"
 )
 _NO_NCCL = re.compile(r"doesn't have NCCL built in|only supported with GPUs")
+#: The oldest release on which the tests of real processes pass.
+_OLDEST_TESTED = "2.8"
 _STOPS = {
     "interrupt": "The job was interrupted.",
     "orphans": "The command ended, but these ranks lived on until hangsim ended them.",
@@ -47,9 +49,41 @@ def notes(experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]
     if not experiment.script:
         found += _on_errors(experiment, attempts)
         found += _on_the_command(experiment, evidence, attempts[-1])
+    versions = sorted({process.member.torch for process in processes if process.member.torch})
+    found += filter(None, map(untested, versions))
     if experiment.cap_s:
         found.append(_on_the_cap(experiment.cap_s, processes))
     return list(dict.fromkeys(found))
+
+
+def untested(version: str) -> str | None:
+    """What to say of a torch that is older than any which is tested. It is not refused."""
+    try:
+        is_older = release(version) < release(_OLDEST_TESTED)
+    except ValueError:
+        return None  # A build from source may call itself anything.
+    if not is_older:
+        return None
+    return f"Real processes are tested on torch {_OLDEST_TESTED} and later, and this is {version}."
+
+
+def no_ranks(stop_reason: str | None) -> str:
+    if stop_reason != "deadline":
+        return "No process called init_process_group."
+    return (
+        "No process called init_process_group before the deadline. If the job was still starting, "
+        "the deadline is too short: it counts from the launch, imports included."
+    )
+
+
+def still_starting(ranks: RankSet, stop_reason: str) -> str:
+    said = f"The job was still starting: {ranks.label} had not come to init_process_group."
+    if stop_reason != "deadline":
+        return said
+    return (
+        f"{said} Unless the stacks show a hang, the deadline is too short: it counts from the "
+        "launch, imports included."
+    )
 
 
 def was_interrupted(evidence: JobEvidence) -> bool:

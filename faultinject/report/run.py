@@ -133,13 +133,19 @@ class _Report:
         )
         reason = self._evidence.stopped[1] if self._evidence.stopped and status == "hung" else None
         reporter, message = self._first_words(cause)
+        if not rows:
+            explanation = remarks.no_ranks(reason)
+        elif reason and not (cause or graph.blame.ranks) and moment.starting:
+            explanation = remarks.still_starting(moment.starting, reason)
+        else:
+            explanation = explain(graph, status)
         return ObservedRun(
             scenario=experiment.name,
             mode=self._mode(),
             status=status,
             symptom=cause.error.symptom if cause else None,
             culprits=[] if is_clean else list(graph.blame.ranks),
-            explanation=explain(graph, status) if rows else remarks.NO_RANKS,
+            explanation=explanation,
             detected_at_s=clock.at(cause.error.time) if cause else None,
             ended_at_s=clock.at(self._end),
             ended_by="exit" if not reason else "deadlock" if reason == "deadlock" else "horizon",
@@ -221,7 +227,7 @@ class _Report:
         )
 
     def _moment(self, attempt: Attempt) -> tuple[Cause | None, Moment]:
-        cause = first_error(attempt, self._evidence.cancelled, self._experiment.torch)
+        cause = first_error(attempt, self._evidence.cancelled)
         if cause and cause.process:
             return cause, Moment(self._experiment, attempt, self._clock, cause.error.time, cause)
         # With no error, what a launcher did to the others is not part of the picture.

@@ -20,7 +20,7 @@ from ..evidence.reading import Attempt
 from ..protocol.record import State
 from .causes import CAUSAL_SLACK_S, Cause, has_failed_by_itself, surrenders
 from .experiment import Experiment
-from .places import activity, error_place, place
+from .places import activity, error_place, is_importing, place
 
 _OVERRUN = re.compile(r"Timeout\(ms\)=(\d+)\) ran for (\d+) milliseconds")
 _USES_THE_STORE = ("init", "new_group", "store_get", "store_set")
@@ -50,12 +50,15 @@ class Moment:
         last_waited = min(given_up.values(), default=inf) - CAUSAL_SLACK_S / 5
         self._at = min(at, self._expiry() or at, last_waited if self._gave_up else at)
         self._ledger = Ledger(attempt, self._at)
+        #: The ranks that were on their way to init, and not yet overdue.
+        self.starting = RankSet(() if self._scripted or cause else self._starting())
 
     def graph(self) -> WaitGraph:
         at, attempt = self._at, self._attempt
         blocked = {rank: list(self._blocking_calls(process)) for rank, process in attempt.items()}
         living = {rank for rank, process in attempt.items() if not self._is_gone(process)}
         working = {rank for rank in living if self._is_getting_somewhere(attempt[rank])}
+        working |= set(self.starting)
         waits = []
         mismatched: dict[int, str] = {}
         for rank, calls in blocked.items():
@@ -290,6 +293,23 @@ class Moment:
         closes = [call.began for call in process.calls.values() if call.op == "destroy"]
         closes += filter(None, (process.life.quit, process.life.leaving, process.life.ended))
         return min(closes, default=float("inf")) <= self._at + CAUSAL_SLACK_S / 10
+
+    def _starting(self) -> Iterator[int]:
+        """Until some rank has come to init, nothing shows how long that should take."""
+        early, arrivals = [], []
+        for process in self._attempt.values():
+            calls = [call for call in process.calls.values() if call.began <= self._at]
+            if process.member.torch and calls:
+                arrivals.append(next((c for c in calls if c.op == "init"), calls[0]).began)
+            elif not any(call.is_open(self._at) for call in calls):
+                early.append(process)
+        first = min(arrivals, default=inf)
+        for process in early:
+            # Imports take longer on one rank than on another, so they get as long again.
+            spare_s = first - process.life.started if is_importing(process, self._at) else 0
+            is_held = self._is_gone(process) or process.faults.is_frozen(self._at)
+            if not is_held and self._at < first + max(_RECENT_S, spare_s):
+                yield process.rank
 
     def _is_getting_somewhere(self, process: Process) -> bool:
         calls = [call for call in process.calls.values() if call.began <= self._at]

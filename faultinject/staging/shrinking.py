@@ -123,6 +123,8 @@ def timeouts(scenario: Scenario) -> list[float]:
         found.append(settings.nccl.ib_retry_s)
     if meets_late(scenario):
         found.append(settings.rendezvous.value_s)
+    if settings.launcher.wait_s:
+        found.append(settings.launcher.wait_s)
     return found + ([settings.job.value_s] if settings.job else [])
 
 

@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from hangsim.diagnosis import render
 from hangsim.scenarios.pytorch.launchers import LauncherRules
+from hangsim.scenarios.pytorch.versions import NEWEST
 
 from ..evidence.reading import JobEvidence, Spawned
 from ..keeper.process import Spawn
@@ -42,6 +44,13 @@ class RankProgram:
     command: Sequence[str] = ()
 
 
+class Countdown(NamedTuple):
+    """A launcher's timer: when it will kill the ranks that are left, and what it then prints."""
+
+    due: float
+    message: str
+
+
 class JobLauncher(Protocol):
     """What stands where torchrun does: it says what to start, and whom to signal."""
 
@@ -49,6 +58,9 @@ class JobLauncher(Protocol):
 
     def react(self, evidence: JobEvidence) -> list[Order]:
         """Called some fifty times a second."""
+
+    def countdown(self, evidence: JobEvidence) -> Countdown | None:
+        """Its timer, once that runs."""
 
 
 @dataclass
@@ -63,6 +75,9 @@ class Command:
     def react(self, evidence: JobEvidence) -> list[Order]:
         return []
 
+    def countdown(self, evidence: JobEvidence) -> Countdown | None:
+        return None
+
 
 @dataclass
 class ImitatedLauncher:
@@ -75,7 +90,10 @@ class ImitatedLauncher:
     #: The node of each rank.
     nodes: list[int]
     rules: LauncherRules = field(default_factory=LauncherRules)
+    #: Real seconds for each of `rules.wait_s`.
+    time_scale: float = 1.0
     _signalled: dict[int, float] = field(default_factory=dict)
+    _has_killed_all: bool = False
 
     def spawns(self, site: LaunchSite) -> list[Spawn]:
         entry = self.program.entry
@@ -92,6 +110,11 @@ class ImitatedLauncher:
         # A Run tells only the first report, and `first_of_node` makes that one too.
         for process in evidence.processes.values() if rules.reports != "nobody" else ():
             process.life.is_reported = True
+        countdown = self.countdown(evidence)
+        if countdown and time.time() >= countdown.due:
+            left = [] if self._has_killed_all else _living(evidence)
+            self._has_killed_all = True
+            return [(each.pid, signal.SIGKILL) for each in left]
         failed_nodes = {each.node for each in evidence.spawned.values() if each.exit_code}
         if rules.ends == "nobody" or not failed_nodes:
             return []
@@ -100,8 +123,16 @@ class ImitatedLauncher:
         orders = []
         for doomed in by_node if rules.ends == "node" else [living]:
             targets = doomed[:1] if rules.one_at_a_time else doomed
-            orders += terminate(targets, self._signalled, rules.grace_s)
+            orders += terminate(targets, self._signalled, rules)
         return orders
+
+    def countdown(self, evidence: JobEvidence) -> Countdown | None:
+        wait_s, name = self.rules.wait_s, self.rules.wait_message
+        exits = [each.ended for each in evidence.spawned.values() if each.ended]
+        if not (wait_s and exits):
+            return None
+        message = render(name, NEWEST, seconds=wait_s) if name else "The launcher's wait was over."
+        return Countdown(min(exits) + wait_s * self.time_scale, message)
 
     def _variables(self, rank: int, site: LaunchSite) -> dict[str, str]:
         node = self.nodes[rank]
@@ -146,6 +177,9 @@ class RealTorchrun:
     def react(self, evidence: JobEvidence) -> list[Order]:
         return []
 
+    def countdown(self, evidence: JobEvidence) -> Countdown | None:
+        return None
+
     def _options(self, node: int, site: LaunchSite) -> list[str]:
         options = [
             f"--nnodes={len(set(self.nodes))}",
@@ -173,15 +207,17 @@ class RealTorchrun:
 
 
 def terminate(
-    targets: Sequence[Spawned], signalled: dict[int, float], grace_s: float
+    targets: Sequence[Spawned], signalled: dict[int, float], rules: LauncherRules
 ) -> list[Order]:
     """SIGTERM at first, and SIGKILL once the grace is over. `signalled` remembers since when."""
     orders: list[Order] = []
     for target in targets:
         if target.pid not in signalled:
             signalled[target.pid] = time.monotonic()
+            if rules.continues_first:
+                orders.append((target.pid, signal.SIGCONT))
             orders.append((target.pid, signal.SIGTERM))
-        elif time.monotonic() > signalled[target.pid] + grace_s:
+        elif time.monotonic() > signalled[target.pid] + rules.grace_s:
             signalled[target.pid] = float("inf")
             orders.append((target.pid, signal.SIGKILL))
     return orders
@@ -196,5 +232,5 @@ def reserved_port() -> Iterator[int]:
     """A port that the store can listen on, and that the kernel meanwhile gives to nobody else."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("", 0))
+        holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]

@@ -5,14 +5,16 @@ import functools
 import os
 import secrets
 import shutil
+import signal
 import tempfile
 import time
 from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 
+from hangsim.diagnosis import render
 from hangsim.diagnosis.logfolder import LogFolder
-from hangsim.scenarios import LAUNCHER_GRACE_S
+from hangsim.scenarios.pytorch.launchers import SCHEDULER
 
 from .. import host
 from ..agent.effects import EFFECTS
@@ -27,7 +29,7 @@ from ..report.experiment import Script
 from . import backends, rundir
 from .job import JobSpec
 from .keepers import KeeperClient
-from .launchers import LaunchSite, reserved_port, terminate
+from .launchers import LaunchSite, Order, reserved_port, terminate
 from .planning import make_plan
 
 _POLL_S = 0.01
@@ -187,6 +189,8 @@ class _Supervisor:
         everyone = self.evidence.processes.values()
         if len(everyone) < len(self._pids):
             return False  # The first node to start sets the clock going, ahead of the others.
+        if self._job.launcher.countdown(self.evidence):
+            return False
         latest = max(process.life.ended or 0.0 for process in everyone)
         if any(EFFECTS[strike.kind].slows_transfers for strike in self._job.strikes):
             return False
@@ -207,12 +211,12 @@ class _Supervisor:
             resolve = functools.partial(backends.script_profile, self._job.torch)
             answer_questions(self._plan.questions, resolve)
         orders = self._job.launcher.react(self.evidence)
+        countdown = self._job.launcher.countdown(self.evidence)
+        if orders and countdown and time.time() >= countdown.due:
+            self._record("cancelled", message=countdown.message)
         script = self._job.script
         if script and script.time_limit_s and self._now_s() >= script.time_limit_s:
-            if not self._signalled:
-                self._record("cancelled")
-            living = [each for each in self.evidence.spawned.values() if each.ended is None]
-            orders += terminate(living, self._signalled, LAUNCHER_GRACE_S)
+            orders += self._enforce_time_limit()
         # A culprit may move on, or be ended by its launcher, soon after the first error.
         erring = {key for key, process in self.evidence.processes.items() if process.errors}
         if erring - self._errors_seen:
@@ -224,6 +228,18 @@ class _Supervisor:
             self.evidence.read_calls()
         for pid, number in orders:
             keeper.ask("signal", pid=pid, signal=number)
+
+    def _enforce_time_limit(self) -> list[Order]:
+        orders: list[Order] = []
+        if not self._signalled:
+            message = render("time_limit", self._job.torch, host="localhost", time="its limit")
+            self._record("cancelled", message=message)
+            if SCHEDULER.continues_first:
+                # It reaches every process of the job, and so the ranks behind an agent too.
+                pids = (process.python.pid for process in self.evidence.living)
+                orders += [(pid, signal.SIGCONT) for pid in pids if pid not in self._pids]
+        living = [each for each in self.evidence.spawned.values() if each.ended is None]
+        return orders + terminate(living, self._signalled, SCHEDULER)
 
     def _stop(self, keeper: KeeperClient, reason: str) -> None:
         """Takes the evidence of a job that has not ended."""

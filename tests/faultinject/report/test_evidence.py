@@ -6,6 +6,7 @@ import inspect
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -320,3 +321,68 @@ def test_bad_argument_is_refused_before_anything_runs(arguments, words):
 def test_function_written_for_mp_spawn_is_told_where_its_rank_is():
     with pytest.raises(hangsim.ScenarioError, match=r"argument: 'rank'.*RANK"):
         hangsim.inject(lambda rank: None, ranks=2)
+
+
+@pytest.mark.parametrize("code", ["import endless", "import time; time.sleep(600)"])
+def test_deadline_before_any_rank_has_come_to_init_blames_nobody(tmp_path, code):
+    (tmp_path / "endless.py").write_text("import time\ntime.sleep(600)\n")
+    command = [sys.executable, "-c", code]
+
+    run = hangsim.inject(command, ranks=2, deadline="3s", env={"PYTHONPATH": tmp_path})
+
+    assert (run.status, run.symptom, run.culprits) == ("hung", None, [])
+    assert "still starting: ranks 0-1" in run.explanation
+    assert "deadline is too short" in run.explanation
+
+
+def test_deadline_before_the_launcher_has_started_a_rank_is_called_too_short():
+    run = hangsim.inject([sys.executable, "-c", "import time; time.sleep(600)"], deadline="0.5s")
+
+    assert (run.status, run.culprits) == ("hung", [])
+    assert "deadline is too short" in run.explanation
+
+
+@pytest.mark.parametrize(
+    ("start_s", "stuck_in", "culprits"),
+    [(0, "sleep", [1]), (0, "import", [1]), (4, "sleep", [1]), (4, "import", [])],
+)
+def test_rank_that_is_awaited_in_init_is_excused_only_for_a_slower_import(
+    tmp_path, start_s, stuck_in, culprits
+):
+    (tmp_path / "endless.py").write_text("import time\ntime.sleep(600)\n")
+
+    def job():
+        sys.path.insert(0, str(tmp_path))
+        if os.environ["RANK"] == "1":
+            __import__("endless") if stuck_in == "import" else time.sleep(600)
+        time.sleep(start_s)
+        train()
+
+    run = hangsim.inject(job, ranks=2, deadline=start_s + 3)
+
+    assert (run.status, run.culprits) == ("hung", culprits)
+    assert ("still starting: rank 1" in run.explanation) == (not culprits)
+
+
+def test_rank_that_a_fault_holds_before_init_is_blamed_alone(tmp_path):
+    (tmp_path / "mydata.py").write_text("import time\ndef load(): time.sleep(600)\n")
+
+    def job():
+        sys.path.insert(0, str(tmp_path))
+        __import__("mydata").load()
+
+    run = hangsim.inject(job, ranks=2, faults=[Hang(ranks=1, at="mydata:load")], deadline="3s")
+
+    assert run.culprits == [1]
+
+
+@pytest.mark.parametrize(("version", "is_noted"), [("2.4.1+cpu", True), ("2.8.0", False)])
+def test_torch_older_than_any_that_is_tested_gets_a_note(faultinject, version, is_noted):
+    def job():
+        torch.__version__ = version
+        train()
+
+    run = faultinject.run(job)
+
+    run.expect(status="completed")
+    assert any("tested on torch 2.8 and later" in note for note in run.notes) == is_noted
