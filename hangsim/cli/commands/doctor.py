@@ -37,6 +37,7 @@ def doctor(as_json: JsonOption = False) -> None:
 def _checks() -> list[HostCheck]:
     from hangsim.faultinject import host
     from hangsim.faultinject.errors import UnsupportedError
+    from hangsim.faultinject.report.remarks import untested
 
     simulation = HostCheck("simulate", "yes", "needs neither torch nor Linux")
     try:
@@ -56,7 +57,7 @@ def _checks() -> list[HostCheck]:
 
     return [
         simulation,
-        HostCheck("gloo", "yes", f"torch {torch}"),
+        HostCheck("gloo", "yes", untested(torch) or f"torch {torch}"),
         either("nccl-emulated", host.emulation(), "NCCL's failures on a CPU"),
         either("nccl", nccl, f"GPUs: {host.gpus()}; further ranks share them"),
         HostCheck("delay, hang, exit, error, skip", "yes", "in the rank's own thread"),

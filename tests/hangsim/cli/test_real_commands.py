@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from hangsim.cli.commands.doctor import doctor
 from hangsim.faultinject import host
 
 ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
@@ -124,6 +125,16 @@ def test_scenarios_variable_that_stops_torchrun_is_bad_input(hangsim):
 
     assert done.returncode == 2
     assert "Check the variables in stack.env" in done.stderr
+
+
+def test_doctor_allows_an_untested_torch_and_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(host, "torch_version", lambda: "2.4.1")
+
+    doctor(as_json=True)
+
+    found = {each["name"]: each for each in json.loads(capsys.readouterr().out)["abilities"]}
+    assert (found["gloo"]["available"], found["nccl-emulated"]["available"]) == ("yes", "no")
+    assert "tested on torch 2.8 and later, and this is 2.4.1" in found["gloo"]["detail"]
 
 
 def test_doctor_says_what_a_host_without_namespaces_can_do(hangsim, monkeypatch):
