@@ -24,8 +24,6 @@ JOB_MARGIN = 1.1
 SHORTEST_RECOMMENDED_S = 120.0
 """A scenario leaves out stalls of the file system, the data loader and the garbage collector."""
 TOO_LONG_FACTOR = 5
-_NEAR = 1.5
-"""Bounds on a chance that are within this factor leave its verdict to the estimate."""
 
 _UNMODELLED_WAITS = ("rendezvous", "exit_barrier", "heartbeat", "nonblocking")
 """Their healthy waits are mostly outside a scenario, so the model cannot call them too long."""
@@ -67,14 +65,14 @@ class Health:
         inherits = timeout == self.settings.process_group and self.scenario.timeouts.store is None
         return [timeout, self.settings.store] if inherits else [timeout]
 
-    def chance(self, values_s: dict[Timeout, float]) -> Chance:
+    def chance(self, values_s: dict[Timeout, float], *thresholds: float) -> Chance:
         """That one of these timeouts kills a healthy run at these values."""
         fatal = {t: value_s for t, value_s in values_s.items() if t not in self._harmless}
         exceeded = {
             t for t, value_s in fatal.items() if self.waits.get(t, _NO_WAIT).seconds > value_s
         }
         if self.odds and self.settings.exit_barrier not in exceeded:
-            chance = self.odds.of_tripping(fatal)
+            chance = self.odds.of_tripping(fatal, thresholds)
             middle = (chance.low + chance.high) / 2
             return chance if chance.is_known else chance._replace(best=middle)
         return Chance(*[float(bool(exceeded))] * 3)
@@ -110,11 +108,14 @@ class Health:
 
     @cached_property
     def _waits_with_a_straggler(self) -> dict[Timeout, LongestWait]:
-        return self.waits | waits_for_a_straggler(self.scenario)
+        # One rank that is always late keeps a long loop from ever repeating itself.
+        return self.waits | waits_for_a_straggler(self.odds.rehearsed) if self.odds else self.waits
 
     def _row(self, timeout: Timeout) -> TimeoutRow:
         covered, longest = self.covered_by(timeout), self.longest(timeout)
-        chance = self.chance(dict.fromkeys(covered, timeout.value_s))
+        chance = self.chance(
+            dict.fromkeys(covered, timeout.value_s), TIGHT_CHANCE, TOO_SHORT_CHANCE
+        )
         typical_s = least_rare_s = rare_s = longest.seconds
         if self.odds:
             typical_s = max(typical_s, self.odds.wait_exceeded(covered, 0.5, "best"))
@@ -128,9 +129,8 @@ class Health:
             for each_s in (least_rare_s, rare_s)
         )
         needed_s = round_up(most_s)
-        is_near = chance.is_known and chance.high <= _NEAR * chance.low
         at_least, verdict = (
-            self._verdict(timeout, chance.best if is_near else each, typical_s, needed_s)
+            self._verdict(timeout, chance.best if chance.is_sharp else each, typical_s, needed_s)
             for each in (chance.low, chance.high)
         )
         is_second = timeout.is_changed

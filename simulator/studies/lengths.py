@@ -47,9 +47,9 @@ class RunLength:
         """The segment as it was replayed, and the iterations that were left out of it."""
         segment = sample.segment
         left_out: dict[int, list[int]] = {}
-        for piece, (weight, _) in enumerate(sample.pieces):
-            if weight > 1:
-                left_out.setdefault(weight - 1, []).append(piece)
+        for number, piece in enumerate(sample.pieces):
+            if piece.weight > 1:
+                left_out.setdefault(piece.weight - 1, []).append(number)
         parts = [(1, sample.elapsed_s.sum(axis=0))]
         parts += [(more, sample.elapsed_s[same].sum(axis=0)) for more, same in left_out.items()]
         laws = []

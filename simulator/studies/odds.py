@@ -45,6 +45,11 @@ class Chance(NamedTuple):
         """Whether `best` is within a point, or a tenth, of every value between the bounds."""
         return all(abs(self.best - end) <= max(0.01, end / 10) for end in (self.low, self.high))
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether even a small one is known well enough to be set against a threshold."""
+        return self.is_known and self.high <= 1.5 * self.low
+
 
 class Odds:
     """How likely each timeout is to fire in a healthy run, at any value."""
@@ -53,17 +58,26 @@ class Odds:
         self._scenario = scenario
         self._limit = Settings(scenario.stack, scenario.timeouts).job
         self._second_looks = _SECOND_LOOKS
-        self._study(Shortened(scenario, 0))
+        self._study(shortest := Shortened(scenario, 0))
+        self.rehearsed = shortest.scenario
+        """The job with its loops cut short."""
         self._is_unrolled = False
         if any(segment.drift > 1 and segment.gaps is None for segment in self._segments):
             self._unroll()
 
-    def of_tripping(self, values_s: Mapping[Timeout, float]) -> Chance:
-        """The chance that any of these timeouts fires at these values."""
+    def of_tripping(
+        self, values_s: Mapping[Timeout, float], thresholds: Sequence[float] = ()
+    ) -> Chance:
+        """The chance that any of these timeouts fires at these values.
+
+        `thresholds` are chances that it should be told from, even if they are within a point.
+        """
         values_s = {t: value_s + self._lags_s.get(t, 0.0) for t, value_s in values_s.items()}
-        while not (chance := self._chance(values_s)).is_known and self._look_closer(values_s):
-            pass
-        return chance
+        while True:
+            chance = self._chance(values_s)
+            is_clear = chance.is_sharp or not any(chance.low < n <= chance.high for n in thresholds)
+            if (chance.is_known and is_clear) or not self._look_closer(values_s):
+                return chance
 
     def wait_exceeded(self, timeouts: Sequence[Timeout], chance: float, bound: Bound) -> float:
         """The wait under these timeouts that a run exceeds with this chance."""
@@ -110,8 +124,10 @@ class Odds:
             return hazard.high - hazard.low
 
         worst = max(self._segments, key=doubt)
-        if worst.drift > 1:
-            return self._unroll()
+        if worst.drift > 1 and self._unroll():
+            return True
+        if not worst.is_bounded:
+            return False
         if worst in self._seen_closely or worst not in self._samples or not self._second_looks:
             return False
         self._seen_closely.add(worst)

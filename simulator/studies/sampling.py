@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,7 @@ _FEWEST_TRIALS_OF_A_STEP = 24
 _MOST_WEIGHED_CELLS = 2e7
 _ENOUGH_TO_TELL = 12
 """Effective trials, below which a chance may be far too low."""
+_CAUTION = 0.85
 _SINGLE_PRECISION_S = 10_000
 _BINS = 512
 
@@ -53,8 +55,10 @@ class Stratum:
         # A duration's rarity is the chance that the longest is longer.
         self._edges = np.linspace(math.log(1e-8 / self.runs), 0, _BINS + 1)
         expected = np.exp(self._edges[1:]) * self.runs
-        parts = (np.diff(np.exp(self._edges)), expected > 0, (expected > 3e-3) & (expected < 10))
-        self._masses: Floats = np.array([0.3, 0.3, 0.4]) @ [part / part.sum() for part in parts]
+        parts = (np.diff(np.exp(self._edges)), expected > 0, (expected > 3e-3) & (expected < 300))
+        natural = max(0.08, 0.4 / math.sqrt(self.runs))
+        shares = np.array([natural, 0.25, 0.75 - natural])
+        self._masses: Floats = shares @ [part / part.sum() for part in parts]
 
     @property
     def reach_s(self) -> float:
@@ -75,11 +79,19 @@ class Stratum:
         return boosts
 
 
+class Piece(NamedTuple):
+    """A run of beats that stand for equally many iterations. The fields are those of `Beat`."""
+
+    weight: int
+    drift: float
+    lead: float
+
+
 class Sample:
     """Weighted trials of one segment.
 
-    A *piece* is a run of steps that stand for equally many iterations. Its hazard is that of the
-    first timeout firing there, so that one late rank is not counted in two iterations.
+    A piece's hazard is that of the first timeout firing there, so that one late rank is not
+    counted in two iterations.
     """
 
     def __init__(
@@ -87,8 +99,7 @@ class Sample:
     ) -> None:
         """`cells` is the work to spend. `focus` gives each stratum's share of most of it."""
         self.segment = segment
-        self.pieces: list[tuple[int, float]] = []
-        """The weight and the drift of each."""
+        self.pieces: list[Piece] = []
         self._rng = np.random.default_rng([seed, int(cells)])
         self._lay_out()
         size = len(segment.start_s)
@@ -116,9 +127,20 @@ class Sample:
         low, best, high = self._estimate(nearness)
         if self.segment.drift > 1:
             # Ranks drift apart at most in proportion to the iterations.
-            low = self._estimate({n: x for n, x in nearness.items() if self.pieces[n][1] == 1}).low
-            high = self._estimate({n: x * self.pieces[n][1] for n, x in nearness.items()}).high
-        return Hazard(0.0 if self.segment.errs_high else low, best, max(best, high))
+            low = self._estimate(
+                {n: x for n, x in nearness.items() if self.pieces[n].drift == 1}
+            ).low
+            high = self._estimate({n: x * self.pieces[n].drift for n, x in nearness.items()}).high
+            if self.segment.is_bounded:
+                # And no further than the buffers between them let them.
+                leads = [piece.lead for piece in self.pieces]
+                slack_s = 2 * float(leads @ (self.elapsed_s[:-1] @ self.weights))
+                shorter, longer = (
+                    self._estimate(self._nearness({t: s + more_s for t, s in values_s.items()}))
+                    for more_s in (-slack_s, slack_s)
+                )
+                low, high = max(low, longer.low), min(high, shorter.high)
+        return Hazard(0.0 if self.segment.errs_high else min(low, best), best, max(best, high))
 
     def blame(self, values_s: Mapping[Timeout, float]) -> Floats | None:
         """Each stratum's share of the doubt about the hazard."""
@@ -134,7 +156,7 @@ class Sample:
         numbered = []
         strata: dict[tuple[int, int], Stratum] = {}
         self._stratum_of: dict[Move, int] = {}
-        for kind, beats in groupby(self.segment.beats, lambda beat: (beat.weight, beat.drift)):
+        for kind, beats in groupby(self.segment.beats, lambda b: Piece(b.weight, b.drift, b.lead)):
             numbered += [(n, move, len(self.pieces)) for beat in beats for n, move in beat.moves]
             self.pieces.append(kind)
         self._moves = [(move, piece) for _, move, piece in sorted(numbered, key=lambda n: n[0])]
@@ -142,8 +164,8 @@ class Sample:
         for move, piece in self._moves:
             if isinstance(move, Works) and isinstance(move.takes, Spread):
                 # A late rank in one iteration can trip the next, which may stand for more.
-                runs = max(weight for weight, _ in self.pieces[piece : piece + 2])
-                key = move.visit[-1], self.pieces[piece][0]
+                runs = max(each.weight for each in self.pieces[piece : piece + 2])
+                key = move.visit[-1], self.pieces[piece].weight
                 if key not in strata:
                     strata[key] = Stratum(move.takes, runs * self.segment.count)
                 stratum = strata[key]
@@ -236,7 +258,7 @@ class Sample:
             trips: Mask = shares > 1
             if not trips.any():
                 continue
-            weight, reached, escaped = self.pieces[piece][0], alive.sum(), alive[~trips].sum()
+            weight, reached, escaped = self.pieces[piece].weight, alive.sum(), alive[~trips].sum()
             if not escaped:
                 return CERTAIN, np.zeros_like(influence)
             chance = alive[trips].sum() / reached
@@ -248,8 +270,8 @@ class Sample:
     def _unseen(self, shares: Floats) -> float:
         """What may lie beyond the longest waits of which there were enough trials to tell.
 
-        Many durations that are each a little long make a tail that no one of them does. It falls
-        at least as fast as the power that it follows where it can last be seen.
+        Many durations that are each a little long make a tail that no one of them does. It is
+        taken to be log-normal, and somewhat wider than where it can last be seen.
         """
         order = np.argsort(-shares)
         shares, weights = shares[order], self.weights[order]
@@ -260,19 +282,20 @@ class Sample:
             return 0.0
         if shares[edge] >= 1:
             return float(tail[edge])
-        inner = min(int(tail.searchsorted(10 * tail[edge])), len(shares) - 1)
+        inner = min(
+            int(tail.searchsorted(min(10 * tail[edge], math.sqrt(tail[edge])))), len(shares) - 1
+        )
         if not 0 < shares[inner] < shares[edge]:
             return float(tail[edge]) if shares[inner] < shares[edge] else 0.0
-        power = math.log(tail[inner] / tail[edge]) / math.log(shares[edge] / shares[inner])
-        return 2 * float(tail[edge] * shares[edge] ** power)
+        near, far = score_of(-np.log1p(-np.minimum(tail[[inner, edge]], 0.999)))
+        slope = _CAUTION * (far - near) / math.log(shares[edge] / shares[inner])
+        return 2 * float(hazard_above(np.array([far - slope * math.log(shares[edge])]))[0])
 
 
-def _by_weight(
-    nearness: dict[int, Floats], pieces: list[tuple[int, float]]
-) -> dict[int, list[int]]:
+def _by_weight(nearness: dict[int, Floats], pieces: list[Piece]) -> dict[int, list[int]]:
     alike: dict[int, list[int]] = {}
     for piece in nearness:
-        alike.setdefault(pieces[piece][0], []).append(piece)
+        alike.setdefault(pieces[piece].weight, []).append(piece)
     return alike
 
 

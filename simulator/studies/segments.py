@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,8 @@ class Beat:
     """How many iterations it stands for, of loops that lie within its segment."""
     drift: float = 1.0
     """How many times longer than rehearsed the ranks have had to drift apart."""
+    lead: float = 0.0
+    """How many of the visits that it stands for may come to lie between two ranks."""
 
 
 @dataclass(eq=False)
@@ -69,6 +72,11 @@ class Segment:
     @property
     def drift(self) -> float:
         return self.beats[-1].drift if self.beats else 1.0
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether there is a limit to how far its ranks drift apart."""
+        return all(math.isfinite(beat.lead) for beat in self.beats)
 
     @property
     def signature(self) -> Hashable:
@@ -137,8 +145,9 @@ class _Splitter:
             repeated.count *= cut.stands_for
         if self._open is not segment:
             return
-        drift = 1.0 if cut.settles else cut.times / cut.kept
+        drift = cut.times / cut.kept if cut.lead else 1.0
         for beat in beats:
+            beat.lead += cut.lead * beat.weight
             beat.weight *= cut.stands_for
             beat.drift *= drift
         if segment.gaps is not None:
@@ -285,7 +294,11 @@ def _gaps(
     pattern, crowd, awaited = leaves[0].pattern, gathering.crowd, None
     limits = dict.fromkeys((each.timeout, each.patience, each.charged_s) for each in leaves)
     is_exact = pattern == Pattern()
-    if isinstance(pattern, RingPattern):
+    if pattern.holds_all and not is_exact:
+        # On gloo, the transfer is a wait of its own, and only a pair has no waits in between.
+        for timeout, patience, _ in () if isinstance(pattern, RingPattern) else limits:
+            if timeout:
+                yield Gap(timeout, (), None, float(takes_s.max()), patience, True, 0), 1
         is_exact, takes_s = width == 2, 0 * takes_s
     elif pattern == _FOR_THE_FIRST and gathering.first and not any(a.crowd for a, _ in crowd):
         is_exact, awaited = True, gathering.first

@@ -1,5 +1,6 @@
 """Cuts a program's long loops down to a few iterations, of which the last stands for the rest."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from hangsim.scenarios.steps import (
     Communication,
     Loop,
     MonitoredBarrier,
+    Rooted,
     Transfer,
     Work,
 )
@@ -21,6 +23,7 @@ from .rehearsal import drains
 
 _FEWEST_ITERATIONS = 3
 """The first builds communicators, and the second may still start from what the first left."""
+_ITERATIONS_WITH_BUFFERS = 100
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class CutLoop:
 
     kept: int
     times: int
-    settles: bool
-    """Whether its ranks hold each other back, so that later iterations are like the last kept."""
+    lead: float
+    """How many iterations a rank may yet get ahead of another. 0 if the last kept is typical."""
 
     @property
     def stands_for(self) -> int:
@@ -43,6 +46,7 @@ class Shortened:
     def __init__(self, scenario: Scenario, most_steps: int) -> None:
         self._whole = scenario
         self._most_steps = most_steps
+        self._settings = Settings(scenario.stack, scenario.timeouts)
         self._cuts: dict[int, CutLoop] = {}
         self.scenario = scenario.model_copy(update={"program": self._cut(scenario.program, 1)})
         steps = enumerate(step for _, step in walk(self.scenario.program))
@@ -65,42 +69,51 @@ class Shortened:
         if len(all_at_once) == len(loop.body):
             return loop.model_copy(update={"times": 1, "body": all_at_once})
         affordable = max(_FEWEST_ITERATIONS, self._most_steps // repeats // len(loop.body))
-        to_settle = self._iterations_to_settle(loop)
+        calls = self._calls_that_hold(loop)
+        to_settle, lead = self._iterations_to_settle(calls), self._greatest_lead(calls)
+        if loop.times > affordable and math.isfinite(lead):
+            affordable = min(affordable, max(to_settle or 0, _ITERATIONS_WITH_BUFFERS))
         kept = min(loop.times, affordable, to_settle or affordable)
         body = self._cut(loop.body, repeats * max(1, kept))
         short = loop.model_copy(update={"times": kept, "body": body})
         if kept < loop.times:
-            self._cuts[id(short)] = CutLoop(kept, loop.times, settles=kept == to_settle)
+            self._cuts[id(short)] = CutLoop(kept, loop.times, 0 if kept == to_settle else lead)
         return short
 
-    def _iterations_to_settle(self, loop: Loop) -> int | None:
+    def _calls_that_hold(self, loop: Loop) -> list[Step]:
+        """Those that all ranks make and wait for. None do if calls can pile up in a queue."""
         if loop.ranks is not None or loop.group is not None:
-            return None
+            return []
         steps = list(_run_by_all(loop.body))
-        calls = [step for step in steps if isinstance(step, Communication | MonitoredBarrier)]
-        waited = [call for call in calls if not isinstance(call, Communication) or call.wait]
-        settings = Settings(self._whole.stack, self._whole.timeouts)
-        on_nccl = settings.uses_nccl
-        if any(drains(step, settings) for step in steps):
-            waited = calls
-        # On gloo, a call that is waited for follows those queued before it in its group.
-        in_order = set() if on_nccl else {call.group for call in waited}
-        if any(call not in waited and call.group not in in_order for call in calls):
-            return None
-        firm = {call.group for call in waited if isinstance(call, Collective | MonitoredBarrier)}
+        calls: list[Step] = [s for s in steps if isinstance(s, Communication | MonitoredBarrier)]
+        if not any(drains(step, self._settings) for step in steps):
+            queued = [call for call in calls if isinstance(call, Communication) and not call.wait]
+            # On gloo, a call that is waited for follows those queued before it in its group.
+            in_order = {call.group for call in calls if call not in queued}
+            if any(self._settings.uses_nccl or call.group not in in_order for call in queued):
+                return []
+        return [c for c in calls if not (isinstance(c, Transfer) and isinstance(c.peer, int))]
+
+    def _iterations_to_settle(self, calls: list[Step]) -> int | None:
+        firm = {call.group for call in calls if isinstance(call, Collective | MonitoredBarrier)}
         if self._connects_all(firm):
             return _FEWEST_ITERATIONS
         # A delay spreads through these from neighbour to neighbour.
-        loose = {
-            call.group
-            for call in waited
-            if isinstance(call, Communication)
-            and not (isinstance(call, Transfer) and isinstance(call.peer, int))
-            and (not on_nccl or not slots_for(call) or _is_answered(call, waited))
-        } - firm
+        loose = {c.group for c in calls if not self._slots(c) or _is_answered(c, calls)} - firm
         if self._connects_all(firm | loose):
             return 4 + 3 * sum(self._whole.layout(name).size for name in loose)
         return None
+
+    def _greatest_lead(self, calls: list[Step]) -> float:
+        groups = {call.group for call in calls}
+        if not self._connects_all(groups):
+            return math.inf
+        hops = sum(self._whole.layout(name).size for name in groups)
+        return hops * (1 + max(map(self._slots, calls)))
+
+    def _slots(self, call: Step) -> int:
+        on_nccl = self._settings.uses_nccl
+        return slots_for(call) if on_nccl and isinstance(call, Rooted | Transfer) else 0
 
     def _connects_all(self, groups: set[str | None]) -> bool:
         size = self._whole.world_size
@@ -119,7 +132,7 @@ def _run_by_all(steps: Sequence[Step]) -> Iterator[Step]:
             yield from _run_by_all(step.body)
 
 
-def _is_answered(call: Communication, calls: Sequence[Step]) -> bool:
+def _is_answered(call: Step, calls: Sequence[Step]) -> bool:
     """Whether it is a transfer in a group whose members receive from both sides."""
     receives = (step for step in calls if isinstance(step, Transfer) and step.op == "recv")
     peers = {step.peer for step in receives if step.group == call.group}
