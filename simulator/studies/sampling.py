@@ -1,7 +1,7 @@
 """Estimates the hazard of a segment by replaying it, in a way that cannot lose a rare step.
 
-Every random step gets trials of its own. In those, its longest duration is set in even strides
-from the ordinary to far rarer than the whole run would see, and the trial is weighted to match.
+Every random step gets trials of its own. In those, its durations are forced in even strides from
+the ordinary to far rarer than the whole run would see, and the trial is weighted to match.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from .patterns import BarrierPattern, Times
 from .rehearsal import Leaves, Move, UsesKey, Works
 from .replay import Replay
 from .segments import Segment
+from .strata import Stratum
 
 DEVIATIONS = 3.0
 """How many standard errors lie between an estimate and its bounds."""
@@ -38,45 +38,6 @@ _ENOUGH_TO_TELL = 12
 """Effective trials, below which a chance may be far too low."""
 _CAUTION = 0.85
 _SINGLE_PRECISION_S = 10_000
-_BINS = 512
-
-
-@dataclass(eq=False)
-class Stratum:
-    """The durations of one random step, in iterations that stand for equally many."""
-
-    spread: Spread
-    runs: int
-    """How often a run has them."""
-    cells: int = 0
-    offsets: dict[Move, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        # A duration's rarity is the chance that the longest is longer.
-        self._edges = np.linspace(math.log(1e-8 / self.runs), 0, _BINS + 1)
-        expected = np.exp(self._edges[1:]) * self.runs
-        parts = (np.diff(np.exp(self._edges)), expected > 0, (expected > 3e-3) & (expected < 300))
-        natural = max(0.08, 0.4 / math.sqrt(self.runs))
-        shares = np.array([natural, 0.25, 0.75 - natural])
-        self._masses: Floats = shares @ [part / part.sum() for part in parts]
-
-    @property
-    def reach_s(self) -> float:
-        """How far beyond its median a duration gets in a rare run."""
-        score = score_of(np.array([0.01 / self.runs / self.cells]))[0]
-        return self.spread.median * math.expm1(self.spread.sigma * score)
-
-    def longest(self, shares: Floats) -> Floats:
-        """The normal scores of the longest duration, at these quantiles of its trials."""
-        rarity = np.exp(np.interp(shares, np.append(0, np.cumsum(self._masses)), self._edges))
-        return score_of(-np.log1p(-np.minimum(rarity, 1 - 1e-12)) / self.cells)
-
-    def boost(self, scores: Floats) -> Floats:
-        """How much likelier these longest durations are in its own trials than by nature."""
-        rarity = -np.expm1(-self.cells * hazard_above(scores))
-        bins = np.clip(self._edges.searchsorted(np.log(rarity)) - 1, 0, _BINS - 1)
-        boosts: Floats = self._masses[bins] / (self._edges[1] - self._edges[0]) / rarity
-        return boosts
 
 
 class Piece(NamedTuple):
@@ -155,29 +116,26 @@ class Sample:
     def _lay_out(self) -> None:
         numbered = []
         strata: dict[tuple[int, int], Stratum] = {}
-        self._stratum_of: dict[Move, int] = {}
+        self._strata_of: dict[Move, list[int]] = {}
         for kind, beats in groupby(self.segment.beats, lambda b: Piece(b.weight, b.drift, b.lead)):
             numbered += [(n, move, len(self.pieces)) for beat in beats for n, move in beat.moves]
             self.pieces.append(kind)
         self._moves = [(move, piece) for _, move, piece in sorted(numbered, key=lambda n: n[0])]
-        places: dict[tuple[int, int], int] = {}
         for move, piece in self._moves:
             if isinstance(move, Works) and isinstance(move.takes, Spread):
                 # A late rank in one iteration can trip the next, which may stand for more.
                 runs = max(each.weight for each in self.pieces[piece : piece + 2])
                 key = move.visit[-1], self.pieces[piece].weight
-                if key not in strata:
-                    strata[key] = Stratum(move.takes, runs * self.segment.count)
-                stratum = strata[key]
-                self._stratum_of[move] = places.setdefault(key, len(places))
-                stratum.offsets[move] = stratum.cells
-                stratum.cells += move.ranks.size
-        self._strata = list(strata.values())
+                strata.setdefault(key, Stratum(move.takes, runs * self.segment.count)).add(move)
+        self._strata = [(each, kind) for each in strata.values() for kind in each.forcings]
+        for number, (stratum, _) in enumerate(self._strata):
+            for move in stratum.offsets:
+                self._strata_of.setdefault(move, []).append(number)
 
     def _allot(self, trials: float, focus: Floats | None) -> Ints:
         if not self._strata:
             return np.ones(1, np.int64)
-        reach = np.array([stratum.reach_s for stratum in self._strata])
+        reach = np.array([stratum.reach_s * kind.share for stratum, kind in self._strata])
         shares = reach / reach.sum()
         if focus is not None:
             shares = 0.3 * shares + 0.7 * focus
@@ -187,23 +145,21 @@ class Sample:
 
     def _play(self, batch: slice, strides: Floats) -> None:
         rng, owner, trials = self._rng, self._owner[batch], len(strides)
-        forced, cell = np.zeros(trials), np.zeros(trials, np.int64)
-        for number, stratum in enumerate(self._strata):
-            if (own := owner == number).any():
-                forced[own] = stratum.longest(strides[own])
-                cell[own] = rng.integers(stratum.cells, size=own.sum())
-        longest = np.full((len(self._strata), trials), -np.inf)
+        spans = owner.searchsorted(np.arange(len(self._strata) + 1)).tolist()
+        forcings = [
+            kind(stratum, slice(*spans[n : n + 2]), strides, rng)
+            for n, (stratum, kind) in enumerate(self._strata)
+        ]
 
         def draw(works: Works) -> Times:
-            number = self._stratum_of[works]
-            stratum = self._strata[number]
+            own = [forcings[number] for number in self._strata_of[works]]
             scores = rng.standard_normal((works.ranks.size, trials), np.float32)
-            own = slice(*owner.searchsorted([number, number + 1]))
-            if own.start < own.stop:
-                _force(scores[:, own], forced[own], cell[own] - stratum.offsets[works], rng)
-            np.maximum(longest[number], scores.max(axis=0), out=longest[number])
-            scores *= stratum.spread.sigma
-            durations: Times = stratum.spread.median * np.exp(scores)
+            for forcing in own:
+                forcing.force(works, scores)
+            for forcing in own:
+                forcing.note(scores)
+            spread = own[0].stratum.spread
+            durations: Times = spread.median * np.exp(spread.sigma * scores)
             return durations
 
         start: Times = np.repeat(self.segment.start_s.astype(self._precision())[:, None], trials, 1)
@@ -220,8 +176,7 @@ class Sample:
                 np.maximum(so_far, waits_s, out=so_far)
         self.elapsed_s[-1, batch] = replay.end - self.elapsed_s[:-1, batch].sum(axis=0)
         if self._strata:
-            boosts = [each.boost(top) for each, top in zip(self._strata, longest, strict=True)]
-            self.weights[batch] = 1 / (self._counts @ np.array(boosts))
+            self.weights[batch] = 1 / (self._counts @ np.array([each.boost for each in forcings]))
 
     def _precision(self) -> type:
         takes = {move.visit: move.takes for move, _ in self._moves if isinstance(move, Works)}
@@ -297,14 +252,6 @@ def _by_weight(nearness: dict[int, Floats], pieces: list[Piece]) -> dict[int, li
     for piece in nearness:
         alike.setdefault(pieces[piece].weight, []).append(piece)
     return alike
-
-
-def _force(scores: Times, longest: Floats, cell: Ints, rng: np.random.Generator) -> None:
-    """Makes each trial's scores fall below its `longest`, and the one at `cell` equal to it."""
-    rank, trial = np.nonzero(scores > longest)
-    scores[rank, trial] = score_of(hazard_above(longest[trial]) + rng.exponential(size=trial.size))
-    trial = np.flatnonzero((cell >= 0) & (cell < len(scores)))
-    scores[cell[trial], trial] = longest[trial]
 
 
 def _cost(move: Move) -> float:

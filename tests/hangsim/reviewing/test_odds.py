@@ -228,21 +228,30 @@ def test_chance_is_the_share_of_simulated_runs_that_are_killed(name):
     assert found.best == pytest.approx(share, abs=3 * math.sqrt(share * (1 - share) / runs))
 
 
-@pytest.fixture(scope="module")
-def all_a_little_slow():
-    """Three stages must all be slow at once, in one iteration of a million."""
-    return job(
-        4, loop(10**6, *stage(work(100, 150, ranks="1-3")), call("all_reduce")), process_group=510
-    )
-
-
-def test_bounds_of_an_unknown_chance_hold_the_true_one(all_a_little_slow):
+def test_sampling_finds_the_iteration_in_which_all_stages_are_slow():
     edges = np.arange(0.25, 1000, 0.5)
     masses = -np.diff(above(np.log(edges / 100) / sigma(100, 150)))
     of_two = np.convolve(masses, masses)
     rest_s = np.maximum(510 - 0.5 * np.arange(2, len(of_two) + 2), 1e-9)
     exact = in_any((of_two @ above(np.log(rest_s / 100) / sigma(100, 150)), 10**6))
-    found = review(all_a_little_slow)
+    steps = loop(10**6, *stage(work(100, 150, ranks="1-3")), call("all_reduce"))
+    found = chance_of(job(4, steps, process_group=510))
+    assert 0.05 < exact < 0.95
+    assert found.is_known
+    assert found.best == close_to(exact)
+
+
+@pytest.fixture(scope="module")
+def slow_and_fast():
+    """The call is queued, so it is sampled. One rank must be very slow as another is very fast."""
+    steps = loop(10**8, work(20, 21), call("all_reduce", wait=False), call("sync"))
+    return job(8, steps, process_group=3.85)
+
+
+def test_bounds_of_an_unknown_chance_hold_the_true_one(slow_and_fast):
+    exact = in_any((range_exceeds(20, 21, 8, 3.85 + WATCHDOG_LAG_S), 10**8))
+    found = review(slow_and_fast)
+    assert 0.05 < exact < 0.95
     assert not found.false_timeout_known
     assert abs(found.false_timeout_probability - exact) <= found.false_timeout_error
     assert "an unknown chance, between" in markdown(found)
@@ -250,9 +259,9 @@ def test_bounds_of_an_unknown_chance_hold_the_true_one(all_a_little_slow):
     assert "The dashed lines are its bounds" in review_page(found)
 
 
-def test_check_fails_on_an_unknown_chance(all_a_little_slow, tmp_path):
+def test_check_fails_on_an_unknown_chance(slow_and_fast, tmp_path):
     path = tmp_path / "job.json"
-    path.write_text(json.dumps(all_a_little_slow))
+    path.write_text(json.dumps(slow_and_fast))
     result = CliRunner().invoke(app, ["review", str(path), "--check", "--json"])
     assert result.exit_code == 1
     assert '"false_timeout_known": false' in result.output
