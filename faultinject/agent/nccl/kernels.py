@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -148,4 +149,28 @@ def _combination(boxed_op: Any) -> Callable[[Any, Any], Any] | None:
         ops.MIN: torch.minimum,
         ops.MAX: torch.maximum,
     }
-    return {int(op): each for op, each in known.items()}.get(boxed_op.op())
+    if hasattr(boxed_op, "op"):
+        return {int(op): each for op, each in known.items()}.get(boxed_op.op())
+    # An older release does not tell Python which reduction it is, so gloo shows it on two numbers.
+    pair = [torch.tensor([each], dtype=torch.float32, device="cpu") for each in (2, 3)]
+    results = {each(*pair).item(): each for each in known.values()}
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+    try:
+        _, work = torch.ops.c10d.allreduce_.default.redispatch(
+            keys, pair, _group_of_one().boxed(), boxed_op, None
+        )
+        _dist.Work.unbox(work).wait()
+    except RuntimeError:
+        return None
+    return results.get(pair[0].item())
+
+
+@functools.cache
+def _group_of_one() -> Any:
+    gloo, store = _dist.ProcessGroupGloo, _dist.HashStore()
+    options = gloo._Options()
+    options._devices = [gloo.create_device(hostname="127.0.0.1")]
+    group = _dist.ProcessGroup(store, 0, 1)
+    kind = _dist.ProcessGroup.BackendType.GLOO
+    group._register_backend(torch.device("cpu"), kind, gloo(store, 0, 1, options))
+    return group

@@ -163,6 +163,9 @@ def test_wait_with_a_timeout_of_its_own_is_a_collective_timeout(faultinject):
 
 @pytest.mark.parametrize("method", ["get", "wait", "barrier"])
 def test_timeout_of_a_file_store_blames_the_rank_that_did_not_call(faultinject, tmp_path, method):
+    if not hasattr(dist.Store, method):
+        pytest.skip(f"this torch has no Store.{method}")
+
     def job():
         store = dist.FileStore(str(tmp_path / "store"), 2)
         dist.init_process_group("gloo", store=store, rank=int(os.environ["RANK"]), world_size=2)

@@ -19,6 +19,11 @@ STANDALONE = [*TORCHRUN, "--standalone", "--nproc-per-node=2"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
+def after_gloos_greeting(output):
+    """In some releases each rank prints one as it connects, in no fixed order."""
+    return output[output.index("weights ") :] if output.startswith("[Gloo]") else output
+
+
 def test_weights_are_bit_identical_with_and_without_hangsim(faultinject, capsys):
     command = [*STANDALONE, SCRIPTS / "train.py"]
     alone = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, text=True)
@@ -26,8 +31,8 @@ def test_weights_are_bit_identical_with_and_without_hangsim(faultinject, capsys)
     run = faultinject.run(command, env=LOOPBACK, deadline="5m")
 
     run.expect(status="completed", symptom=None, culprits=[])
-    assert alone.stdout.startswith("weights ")
-    assert capsys.readouterr().out == alone.stdout
+    assert after_gloos_greeting(alone.stdout).startswith("weights ")
+    assert after_gloos_greeting(capsys.readouterr().out) == after_gloos_greeting(alone.stdout)
 
 
 def test_fault_strikes_in_a_job_of_two_torchrun_agents(tmp_path):

@@ -1,6 +1,7 @@
 """What each fault does to real ranks."""
 
 import os
+import signal
 import time
 from datetime import timedelta
 
@@ -133,6 +134,25 @@ def test_stalled_store_answers_when_the_stall_is_over(faultinject, form):
     assert is_labelled_in_process(run) == (form == "in-process")
 
 
+@pytest.fixture
+def full_shm_raises(form):
+    if form == "namespace" and torch.__version__ < (2, 10):
+        pytest.skip("this torch raises nothing on a full /dev/shm")
+
+
+def test_full_shm_ends_the_rank_as_the_installed_torch_does(faultinject):
+    if not (ability := host.private_shm()):
+        pytest.skip(ability.obstacle)
+
+    run = faultinject.run(
+        lambda: torch.ones(1 << 20).share_memory_(), ranks=1, faults=[faults.ShmQuota(size="1MiB")]
+    )
+
+    run.expect(status="failed", culprits=[0])
+    assert run.rank(0).exit_code == (-signal.SIGBUS if torch.__version__ < (2, 10) else 1)
+
+
+@pytest.mark.usefixtures("full_shm_raises")
 def test_shm_quota_is_shared_by_the_ranks_and_spares_the_host(faultinject, form):
     def share():
         dist.init_process_group("gloo")
@@ -151,6 +171,7 @@ def test_shm_quota_is_shared_by_the_ranks_and_spares_the_host(faultinject, form)
     assert os.statvfs("/dev/shm").f_blocks == before
 
 
+@pytest.mark.usefixtures("full_shm_raises")
 def test_shm_quota_can_begin_in_the_middle_of_a_job(faultinject, form):
     def share():
         dist.init_process_group("gloo")
@@ -178,6 +199,7 @@ def test_fault_that_cannot_be_had_is_refused(monkeypatch, fault, way_out):
         hangsim.inject(train, ranks=2, faults=[fault], backend="gloo")
 
 
+@pytest.mark.usefixtures("full_shm_raises")
 def test_shm_quota_holds_in_a_job_that_never_calls_init(faultinject, form):
     def share():
         torch.ones(1 << 20).share_memory_()

@@ -143,3 +143,25 @@ def test_gather_into_one_tensor_is_struck_and_waited_in(faultinject):
 
     run.expect(status="hung", culprits=[2])
     assert ("gather", [1], [2]) in [(w.where, list(w.ranks), list(w.on)) for w in run.waits]
+
+
+def test_emulated_reduce_applies_each_reduction_and_holds_no_sender(faultinject):
+    def job():
+        dist.init_process_group("nccl")
+        rank, results = dist.get_rank(), []
+        for name in ("SUM", "PRODUCT", "MIN", "MAX", "BOR"):
+            tensor = torch.tensor([[6], [12]][rank])
+            dist.reduce(tensor, 0, getattr(dist.ReduceOp, name))
+            results.append(tensor.item())
+        store = dist.distributed_c10d._get_default_store()
+        if rank == 0:
+            store.get("sent")
+        dist.reduce(tensor, 0)
+        store.set("sent", "")
+        dist.barrier()
+        return results
+
+    run = faultinject.run(job, backend="nccl-emulated")
+
+    run.expect(status="completed")
+    assert run.results[0] == [18, 72, 6, 12, 14]
