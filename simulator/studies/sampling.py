@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ _CELLS_AT_ONCE = 500_000
 _CELLS_OF_A_MOVE = 10_000
 """What a move costs in each batch, whatever its size."""
 _MOST_TRIALS = 100_000
-_FEWEST_TRIALS_OF_A_STEP = 24
+_FEWEST_TRIALS_OF_A_STEP = (4, 24)
+"""In a job of many steps and ranks, and where the work allows."""
 _MOST_WEIGHED_CELLS = 2e7
 _ENOUGH_TO_TELL = 12
 """Effective trials, below which a chance may be far too low."""
@@ -75,7 +77,14 @@ class Sample:
         self.elapsed_s = np.zeros((len(self.pieces) + 1, trials))
         """In each piece on the average rank, and from there to the last rank's end."""
         self.weights = np.ones(trials)
-        strides = np.concatenate([(np.arange(n) + self._rng.random(n)) / n for n in self._counts])
+        # Each stratum begins with a scout, which is far rarer than any run.
+        self._scouts = np.cumsum(self._counts) - self._counts
+        self._strides = strides = np.concatenate(
+            [
+                np.append(0, (np.arange(n) + self._rng.random(n)) / max(1, n))
+                for n in self._counts - 1
+            ]
+        )
         for start in range(0, trials, at_once):
             self._play(slice(start, start + at_once), strides[start : start + at_once])
         self.weights /= self.weights.sum()
@@ -105,8 +114,11 @@ class Sample:
 
     def blame(self, values_s: Mapping[Timeout, float]) -> Floats | None:
         """Each stratum's share of the doubt about the hazard."""
-        _, influence = self._first_trips(self._nearness(values_s))
-        doubt = np.sqrt(np.bincount(self._owner, influence**2) * self._counts)
+        if not self._strata:
+            return None
+        nearness = self._nearness(values_s)
+        variances = np.bincount(self._owner, self._first_trips(nearness)[1] ** 2)
+        doubt = np.sqrt((variances + (self._missed(nearness) / DEVIATIONS) ** 2) * self._counts)
         return doubt / doubt.sum() if doubt.any() else None
 
     def error_of(self, influence: Floats) -> float:
@@ -140,7 +152,9 @@ class Sample:
         if focus is not None:
             shares = 0.3 * shares + 0.7 * focus
         trials = min(trials, _MOST_TRIALS, _MOST_WEIGHED_CELLS / len(self.pieces))
-        counts: Ints = np.maximum(shares * trials, _FEWEST_TRIALS_OF_A_STEP).astype(np.int64)
+        fewest = np.clip(trials / 2 / len(shares), *_FEWEST_TRIALS_OF_A_STEP)
+        spare = max(0, trials - fewest * len(shares))
+        counts: Ints = (fewest + shares * spare).astype(np.int64)
         return counts
 
     def _play(self, batch: slice, strides: Floats) -> None:
@@ -176,7 +190,7 @@ class Sample:
                 np.maximum(so_far, waits_s, out=so_far)
         self.elapsed_s[-1, batch] = replay.end - self.elapsed_s[:-1, batch].sum(axis=0)
         if self._strata:
-            self.weights[batch] = 1 / (self._counts @ np.array([each.boost for each in forcings]))
+            self.weights[batch] = 1 / ((self._counts - 1) @ [each.boost for each in forcings])
 
     def _precision(self) -> type:
         takes = {move.visit: move.takes for move, _ in self._moves if isinstance(move, Works)}
@@ -203,7 +217,26 @@ class Sample:
             weight * self._unseen(np.max([nearness[n] for n in same], axis=0))
             for weight, same in _by_weight(nearness, self.pieces).items()
         )
-        return Hazard(max(0.0, best - error), best, best + error + unseen)
+        return Hazard(
+            max(0.0, best - error),
+            best,
+            best + error + unseen + float(self._missed(nearness).sum()),
+        )
+
+    def _missed(self, nearness: dict[int, Floats]) -> Floats:
+        """For each stratum, the hazard that may lie between its scout and its rarest trial."""
+        weights = np.zeros(len(self._strata))
+        for piece, shares in nearness.items():
+            only_scout = (shares[self._scouts] > 1) & (shares[self._scouts + 1] <= 1)
+            weights = np.maximum(weights, only_scout * float(self.pieces[piece].weight))
+        missed: Floats = weights * self._rarest
+        return missed
+
+    @cached_property
+    def _rarest(self) -> Floats:
+        strides = self._strides[self._scouts + 1, None]
+        pairs = zip(self._strata, strides, strict=True)
+        return np.concatenate([stratum.hazards_at(stride) for (stratum, _), stride in pairs])
 
     def _first_trips(self, nearness: dict[int, Floats]) -> tuple[float, Floats]:
         """The hazard, and how much each trial sways it."""
