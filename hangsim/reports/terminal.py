@@ -76,7 +76,7 @@ def print_trimmed(out: Console, table: Table) -> None:
 def _headline(run: Run, as_expected: bool) -> Text:
     return Text.assemble(
         (printable(run.scenario)[:80], "bold"),
-        (f" ({run.mode}, {run.world_size:,} rank{'s' * (run.world_size > 1)}): ", "dim"),
+        (f" ({run.mode}, {run.world_size:,} rank{'s' * (run.world_size != 1)}): ", "dim"),
         (run.status.upper(), _STATUS_STYLE[run.status]),
         verdict(run),
         (" (as expected)" if as_expected else "", "green"),

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from hangsim.diagnosis import Run
 from hangsim.scenarios import Scenario, Step, Timeout
 
 from ..c10d.waits import Describe, Expire
 from ..program.watcher import Watcher
 from ..simulation import play
-from ..time.arrays import Ints
+from ..time.arrays import Ints, split
 from ..time.clock import NEVER, Clock, Phase, Timer, seconds
 
 
@@ -90,11 +88,12 @@ class _Stopwatch(Timer):
         self.due[which] = due
 
     def clear(self, which: Ints) -> None:
-        # Deadlines that differ may be under different timeouts, so each is told of.
-        dues, firsts = np.unique(self.due[which], return_index=True)
-        for due, seat in zip(dues.tolist(), which[firsts].tolist(), strict=True):
+        # Deadlines that differ may be under different timeouts, so each is told of. So may equal
+        # ones, of a monitored_barrier's first member and the rest, so both ends of those are.
+        for due, alike in split(which, self.due[which]):
             if due < NEVER:
-                self._stopped(seat, self._clock.now - due)
+                for seat in dict.fromkeys((int(alike[0]), int(alike[-1]))):
+                    self._stopped(seat, self._clock.now - due)
         super().clear(which)
 
     def rearm(self) -> None:

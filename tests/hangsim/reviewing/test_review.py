@@ -207,3 +207,10 @@ def test_wait_that_only_draws_bring_about_is_placed_at_its_step():
     ]
     found = review({"cluster": {"nodes": 8}, "program": program})
     assert {row.step for row in found.timeouts[:2]} == {"share"}
+
+
+def test_members_of_a_monitored_barrier_wait_under_their_groups_equal_timeout():
+    late = {"op": "work", "takes": "100s", "ranks": 1}
+    found = rows(review(job(late, {"op": "monitored_barrier"}, stack={"backend": "gloo"})))
+    for name in ("monitored_barrier", "process_group"):
+        assert found[name].longest_wait_s == pytest.approx(100, abs=0.1)
