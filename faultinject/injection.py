@@ -80,11 +80,11 @@ def inject(
         job, files = command_job(program.command, backend=backend, deadline=deadline), {}
     variables = (backends.LOCAL if ranks else {}) | backends.variables(job.backend, cap_s) | given
     notes = list(job.notes)
-    if max_restarts and job.backend == "gloo" and _OWN_STORE not in {**os.environ, **variables}:
+    if max_restarts and job.backend and _OWN_STORE not in {**os.environ, **variables}:
         variables[_OWN_STORE] = "1"
         notes.append(
             f"torchrun ran with {_OWN_STORE}=1. Your job needs that too, with the c10d "
-            "rendezvous: without it, stock torch fails to restart on gloo."
+            "rendezvous: without it, stock torch's restarted ranks dial processes that are gone."
         )
     # A fork cannot use CUDA safely, and a command needs no torch in its keeper.
     is_warm = (callable(target) or launcher == "torchrun") and job.backend != "nccl"

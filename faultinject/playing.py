@@ -5,6 +5,7 @@ import math
 import os
 from pathlib import Path
 
+from hangsim.diagnosis.reasons import restart_warning
 from hangsim.scenarios import (
     LAUNCHER_GRACE_S,
     RankSet,
@@ -13,10 +14,12 @@ from hangsim.scenarios import (
     Settings,
     Step,
     Timeout,
+    format_duration,
     walk,
 )
 from hangsim.scenarios.files.loader import Source, load
 from hangsim.scenarios.pytorch.launchers import LauncherRules
+from hangsim.scenarios.pytorch.restarts import HEAD_START_S
 from hangsim.scenarios.steps import Loop, NewGroup
 
 from . import host
@@ -26,7 +29,7 @@ from .protocol.plan import BackendName, Strike
 from .report import ObservedRun
 from .report.experiment import Script
 from .staging.parts import Parts, cue
-from .staging.shrinking import Shrunk, meets_late, shrink, timeouts
+from .staging.shrinking import Shrunk, head_starts, meets_late, shrink, timeouts
 from .supervisor import backends, observe
 from .supervisor.job import JobSpec, known_release
 from .supervisor.launchers import ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
@@ -76,11 +79,13 @@ def run(
         ],
         torch=played.stack.torch,
         profile=backends.scenario_profile(settings, shrunk.time_scale, played.cluster),
+        prefixes_keys=settings.restart.prefixes_keys,
         logs=None if logs is None else Path(logs),
         notes=[
             *backends.notes(chosen, played.stack.torch),
             *_notes(scenario, played, settings.launcher),
             *shrunk.notes,
+            *_on_the_head_start(shrunk, chosen),
         ],
         script=Script(
             kept=shrunk.kept,
@@ -89,6 +94,7 @@ def run(
             patience_s=_patience_s(shrunk, settings, is_patient=bool(time_scale)),
             time_limit_s=played.timeouts.job,
             setters=parts.setters(),
+            restart_warning=restart_warning(settings, played.cluster.nodes),
             timeout=lambda name, real_s: _timeout(
                 played, settings, name, real_s / shrunk.time_scale
             ),
@@ -113,9 +119,8 @@ def backend_for(scenario: Scenario, asked: str | None) -> BackendName:
 
 def as_played(scenario: Scenario, backend: BackendName) -> Scenario:
     """The scenario on the stack that will really run, with the timeouts of the one it names."""
-    changes: dict[str, object] = {"backend": "gloo" if backend == "gloo" else "nccl"}
-    if scenario.stack.max_restarts:
-        changes["keys_per_attempt"] = True
+    transport = "gloo" if backend == "gloo" else "nccl"
+    changes = {} if scenario.stack.transport == transport else {"backend": transport}
     if backend != "nccl-emulated":
         changes["torch"] = known_release(host.torch_version())
     stack = scenario.stack.model_copy(update=changes)
@@ -150,14 +155,20 @@ def _notes(scenario: Scenario, played: Scenario, launcher: LauncherRules) -> lis
         )
     if not launcher.has_agents and launcher != LauncherRules():
         notes.append(f"The launcher {stack.launcher} was imitated by hangsim.")
-    if stack.keys_per_attempt and not asked.keys_per_attempt:
-        notes.append(
-            "Each attempt had store keys of its own. Without that, stock torch from 2.6 on finds "
-            "the last attempt's addresses and fails to restart."
-        )
     if played.timeouts.exit_barrier:
         notes.append("timeouts.exit_barrier was not applied: torchrun has no option for it.")
     return notes
+
+
+def _on_the_head_start(shrunk: Shrunk, backend: BackendName) -> list[str]:
+    needed_s = backends.LEAST_HEAD_START_S / shrunk.time_scale
+    if backend == "gloo" or all(each > needed_s for each in head_starts(shrunk.scenario)):
+        return []
+    return [
+        f"At this time scale a restarted first rank needs a head start of "
+        f"{format_duration(needed_s)} to replace an old NCCL id, where "
+        f"{format_duration(HEAD_START_S)} is really enough. Try --time-scale 1."
+    ]
 
 
 def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> JobLauncher:

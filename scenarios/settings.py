@@ -1,5 +1,6 @@
 """The timeouts and modes in force: the scenario's, else a variable's, else the release's."""
 
+from .pytorch.backends import backend_rules
 from .pytorch.launchers import launcher_rules
 from .pytorch.nccl import debugs_in_detail, nccl_rules
 from .pytorch.restarts import OWN_STORE, Hazard, RestartRules
@@ -35,12 +36,9 @@ class Settings:
         self._variables = variables = Variables(stack.env)
 
         self.uses_nccl = stack.transport == "nccl"
-        self.gloo_beside_nccl = stack.backend == "cuda:nccl,cpu:gloo" or (
-            stack.backend == "undefined" and known.undefined_backend_has_gloo
-        )
-        """Whether each group has both. gloo then connects as the group is made."""
-        self.barrier_on_gloo = self.gloo_beside_nccl and not stack.eager_init
-        """With both backends and no device_id, a barrier is gloo's."""
+        self.backend = backend_rules(stack.backend, stack.torch, is_eager=stack.eager_init)
+        self.gloo_beside_nccl = self.backend.gloo_beside_nccl
+        self.barrier_on_gloo = self.backend.barrier_on_gloo
         self.ignores_set_timeout = not (self.uses_nccl or known.gloo_timeout_can_change)
         self.can_set_timeout = bool(known.set_timeout_function) and not self.ignores_set_timeout
 
@@ -163,11 +161,8 @@ class Settings:
         return None if value_s is None else Timeout(name, value_s, f"timeouts.{name}")
 
     def _default(self, name: str) -> Timeout:
-        """NCCL's default holds only where the backend is given as exactly "nccl"."""
-        stack, known = self.stack, self.facts
-        # With a device_id, torch fills in that device's backend.
-        is_filled_in = stack.backend == "undefined" and stack.eager_init
-        if stack.backend == "nccl" or (is_filled_in and not self.gloo_beside_nccl):
-            return Timeout(name, known.nccl_timeout_s, f"torch {stack.torch}'s default for NCCL")
+        stack, rules = self.stack, self.backend
         backend = "gloo" if stack.backend == "gloo" else f'the backend "{stack.backend}"'
-        return Timeout(name, known.gloo_timeout_s, f"torch {stack.torch}'s default for {backend}")
+        backend = "NCCL" if rules.has_nccl_default else backend
+        source = f"torch {stack.torch}'s default for {backend}"
+        return Timeout(name, rules.default_timeout_s, source)

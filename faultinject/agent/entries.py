@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import pickle
 import sys
+import time
+from collections.abc import Iterator
 
 from ..protocol.plan import PLAN_VARIABLE, Plan
 from . import boot
 from .hooks import functions
 from .rank import Rank
 from .system import resolver
+
+#: Long enough for a peer to notice that the connections have closed, before torchrun ends it.
+_EXIT_S = 0.5
 
 
 def main(entry: str, *arguments: str) -> None:
@@ -24,10 +30,27 @@ def main(entry: str, *arguments: str) -> None:
     if entry == "play":
         from .player import play
 
-        with resolver.without_dns():
+        is_hasty = rank.plan.backend == "nccl-emulated" and "TORCHELASTIC_RUN_ID" in os.environ
+        with resolver.without_dns(), _brief_exit(rank) if is_hasty else contextlib.nullcontext():
             play(rank)
     else:
         _call(rank)
+
+
+@contextlib.contextmanager
+def _brief_exit(rank: Rank) -> Iterator[None]:
+    """Unloading torch can outlast a scaled watchdog's pause, and torchrun would hear too late."""
+    code = 0
+    try:
+        yield
+    except SystemExit as leaving:
+        code = int(leaving.code or 0)
+    except Exception as error:
+        code = 1
+        sys.excepthook(type(error), error, error.__traceback__)
+    rank.leave()
+    time.sleep(_EXIT_S)
+    os._exit(code)
 
 
 def _call(rank: Rank) -> None:

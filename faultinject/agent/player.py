@@ -64,10 +64,10 @@ class Player:
         """Imports take longer than a scaled timeout, and are no part of the scenario."""
         plan, attempt = self._rank.plan, str(self._rank.identity.attempt)
         plan.claim("ready", attempt, str(self._rank.identity.number))
-        # After a failure, it is for the job itself to find out whether the other nodes come back.
+        # A node that restarts alone has to find out for itself that the others do not come back.
         node = plan.node_of(self._rank.identity.number)
         for other, other_node in enumerate(plan.nodes):
-            if attempt == "0" or other_node == node:
+            if attempt == "0" or self._part["restarts_together"] or other_node == node:
                 while not plan.path("ready", attempt, str(other)).exists():
                     time.sleep(0.005)
 
@@ -117,7 +117,7 @@ class Player:
             case "store_get":
                 _c10d._get_default_store().get(step["key"])
             case "monitored_barrier":
-                group = (self._side_groups if self._is_nccl else self._groups)[step["group"]]
+                group = self._side_groups.get(step["group"]) or self._groups[step["group"]]
                 _c10d.monitored_barrier(group, _seconds(step["timeout_s"]))
             case "sync":
                 self._sync()
@@ -139,7 +139,7 @@ class Player:
     def _init(self, step: Step) -> None:
         eager = self._is_nccl and self._part["eager_init"]
         dist.init_process_group(
-            "nccl" if self._is_nccl else "gloo",
+            None if self._part["backend"] == "undefined" else self._part["backend"],
             timeout=_seconds(step["timeout_s"]),
             device_id=self._device if eager else None,
         )
@@ -158,10 +158,9 @@ class Player:
                 self._groups[step["group"]], self._side_groups[step["group"]] = group, side
 
     def _communicate(self, step: Step) -> None:
-        # On a GPU the plain call only queues, and torch treats an asynchronous one differently.
-        on_gpu = self._device.type == "cuda"
-        self._rank.calls.magnification = step["magnification"]
-        work = self._issue(step, asynchronous=not step["wait"] and not on_gpu)
+        calls = self._rank.calls
+        calls.magnification, calls.algorithm = step["magnification"], step["algorithm"]
+        work = self._issue(step, asynchronous=not step["wait"])
         if work is not None:
             self._queued.append(work)
         if step["wait"]:

@@ -43,7 +43,8 @@ class Rank:
         ring = CallRing(plan.path("ranks", f"{stem}.calls"), journal)
         self.calls = CallTracker(ring, self.errors)
         self.groups = GroupTable(journal, self.identity)
-        self.damage, self.device = Damage(), DeviceState()
+        self.damage = Damage()
+        self.device = DeviceState(is_emulated=plan.backend == "nccl-emulated")
         self.backend: CollectiveBackend = StockBackend(
             plan.gpus, self.identity, journal, self.calls, self.groups, self.device
         )

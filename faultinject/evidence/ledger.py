@@ -42,7 +42,11 @@ class Ledger:
         else:
             members = {call.peer}
             reached = self._reached[call.group.key, TRANSFERS[call.op], rank]
-        return {member for member in members if reached.get(member, 0) < call.sequence}
+        absent = {member for member in members if reached.get(member, 0) < call.sequence}
+        if call.op == "new_group" and self._processes[rank].member.is_eager and not absent:
+            # It splits the default group's communicator, in which the other ranks take part too.
+            return {each for each in self._processes if reached.get(each, 0) < call.sequence}
+        return absent
 
     def settle(self) -> None:
         """A GPU does not say when a collective is over. It is, if all came and one has gone on."""

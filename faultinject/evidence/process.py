@@ -37,6 +37,8 @@ class Membership:
     world_size: int = 0
     #: Its version. None if it never called init.
     torch: str | None = None
+    #: The string, as scenarios spell it.
+    backend: str = "undefined"
     is_eager: bool = False
     hosts_store: bool = False
     #: Those that configure torch.distributed, as init found them.

@@ -56,8 +56,8 @@ class Plan:
     scripted: bool = False
     #: The job is being written down as a scenario.
     is_recorded: bool = False
-    #: Each attempt keeps to store keys of its own, which stock torch does not.
-    own_keys: bool = False
+    #: The scenario's script, or its release, starts each store key with the agent's restart count.
+    prefixes_keys: bool = False
     #: hangsim chose the job's addresses, so no store need listen beyond loopback.
     stores_on_loopback: bool = False
     private_network: bool = False

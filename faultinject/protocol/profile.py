@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-_PREFIXES = ("NCCL_", "TORCH_NCCL_")
+_PREFIXES = ("NCCL_", "TORCH_NCCL_", "TORCH_DISTRIBUTED_DEBUG")
 _POLL_S = 0.002
 
 
@@ -29,6 +29,34 @@ class WatchdogProfile:
     pause_s: float
     ends: Literal["nothing", "communicator", "process"]
     heartbeat_s: float | None
+    monitor_aborts: bool
+    dump_s: float
+    dump_poll_s: float
+
+
+@dataclass(frozen=True)
+class BackendProfile:
+    """The fields of `BackendRules` that the emulation acts on, in real seconds."""
+
+    default_timeout_s: float
+    gloo_beside_nccl: bool
+    barrier_on_gloo: bool
+    has_monitored_barrier: bool
+
+
+@dataclass(frozen=True)
+class AlgorithmProfile:
+    """What decides which links a collective takes."""
+
+    #: The value of NCCL_ALGO.
+    asked: str
+    #: By op, for those that it leaves no choice. With None, the call fails.
+    forced: dict[str, str | None]
+    #: The rows of `SOCKET_TUNING`: op, hosts, least and first excluded size, algorithm.
+    over_sockets: list[tuple[str, int, int, int, str]]
+    most_tuned_hosts: int
+    #: For each small number of hosts, from 0: each host's neighbours in the trees.
+    trees: list[list[list[int]]]
 
 
 @dataclass(frozen=True)
@@ -36,10 +64,20 @@ class Profile:
     """ProcessGroupNCCL's settings for one release and one cluster, in real seconds."""
 
     nccl_version: str
-    default_timeout_s: float
+    #: By `backend_key`.
+    backends: dict[str, BackendProfile]
     watchdog: WatchdogProfile
+    algorithms: AlgorithmProfile
+    #: One on whose value init raises.
+    rejected_variable: str | None
     nonblocking_timeout_s: float | None
     bootstrap_retry_s: float
+    #: The format of what NCCL then returns.
+    refusal_result: str
+    #: How far ahead of the others a restarted first rank must be, to replace the old id in time.
+    head_start_s: float
+    #: Ranks that do things within this time of each other count as doing them at once.
+    skew_s: float
     runtime_connect: bool
     eager_p2p_shares_communicator: bool
     shm_pool_bytes: int
@@ -51,7 +89,21 @@ class Profile:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Profile:
-        return cls(**{**fields, "watchdog": WatchdogProfile(**fields["watchdog"])})
+        parts = {
+            "backends": {key: BackendProfile(**each) for key, each in fields["backends"].items()},
+            "watchdog": WatchdogProfile(**fields["watchdog"]),
+            "algorithms": AlgorithmProfile(**fields["algorithms"]),
+        }
+        return cls(**{**fields, **parts})
+
+
+def backend_name(given: object) -> str:
+    """A backend string as scenarios spell it. torch takes the devices in any order."""
+    return ",".join(sorted(str(given or "undefined").lower().split(","), reverse=True))
+
+
+def backend_key(name: str, *, is_eager: bool) -> str:
+    return f"{name} with a device_id" if is_eager else name
 
 
 def nccl_variables(env: Mapping[str, str]) -> dict[str, str]:

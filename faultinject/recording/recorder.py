@@ -1,5 +1,6 @@
 """Runs a job undisturbed, and describes it."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -100,19 +101,19 @@ def _keep_first_life(attempt: Attempt) -> list[str]:
     return notes
 
 
-def _stack(process: Process, backend: str) -> dict[str, object]:
+def _stack(process: Process, transport: str) -> dict[str, object]:
     variables = dict(process.member.variables)
     is_static = variables.get("TORCHELASTIC_RUN_ID", "none") == "none"
     if process.python.under_torchrun and variables.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") == "1":
         del variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"]  # torchrun's own doing.
     stack: dict[str, object] = {
-        "backend": backend,
+        "backend": _backend(process.member.backend, transport),
         "torch": known_release(process.member.torch),
         # mp.spawn too ends the other ranks when one fails.
         "launcher": "torchrun" if process.life.is_reported else "none",
         "rendezvous": None if is_static else "c10d",
         "max_restarts": int(variables.get("TORCHELASTIC_MAX_RESTARTS", 0)) or None,
-        "eager_init": (process.member.is_eager and backend == "nccl") or None,
+        "eager_init": (process.member.is_eager and transport == "nccl") or None,
     }
     try:
         settings = Settings(Stack.model_validate({**stack, "env": variables}), Timeouts())
@@ -120,6 +121,14 @@ def _stack(process: Process, backend: str) -> dict[str, object]:
         return stack
     unused = settings.unused_variables
     return {**stack, "env": {name: each for name, each in variables.items() if name not in unused}}
+
+
+def _backend(asked: str, transport: str) -> str:
+    """The job's own string, which decides its default timeouts, if it says what carried the job."""
+    with contextlib.suppress(ValueError):
+        if Stack.model_validate({"backend": asked}).transport == transport:
+            return asked
+    return transport
 
 
 def _omissions(attempt: Attempt, groups: dict[str, Named], backend: str) -> Iterator[str]:

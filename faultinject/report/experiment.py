@@ -22,6 +22,8 @@ class Script:
     time_limit_s: float | None
     #: The real ranks that set each key of the store.
     setters: Mapping[str, Sequence[int]]
+    #: Why a restart may fail on its stack, and the cure. None if it is sound.
+    restart_warning: str | None
     #: The timeout of a name (`store`, `heartbeat`, a group's) that has this real value.
     timeout: Callable[[str, float], Timeout | None]
 

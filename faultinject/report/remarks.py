@@ -10,6 +10,7 @@ from hangsim.scenarios.pytorch.versions import release
 from ..evidence.process import Process
 from ..evidence.reading import Attempt, JobEvidence
 from ..protocol.record import RING_CALLS, State
+from . import restarts
 from .experiment import Experiment
 
 NEEDS_CUDA = (
@@ -19,11 +20,6 @@ NEEDS_CUDA = (
 NEEDS_NCCL = (
     "The script asks for NCCL, which this host does not have. "
     "The backend nccl-emulated runs it on a CPU and fails as NCCL does."
-)
-_STALE_ADDRESSES = (
-    "The restart failed as stock torch's do on gloo: the agent's store still holds the addresses "
-    "of the last attempt. Run torchrun with --rdzv-backend=c10d (or --standalone) and "
-    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, or give each attempt a PrefixStore of its own."
 )
 _TOO_FEW_GPUS = "A rank asked for a GPU that is not there. With the backend nccl, ranks share one."
 _NO_CUDA = re.compile(
@@ -49,6 +45,8 @@ def notes(experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]
     if not experiment.script:
         found += _on_errors(experiment, attempts)
         found += _on_the_command(experiment, evidence, attempts[-1])
+    if warning := restarts.warning(experiment, attempts):
+        found.append(warning)
     versions = sorted({process.member.torch for process in processes if process.member.torch})
     found += filter(None, map(untested, versions))
     if experiment.cap_s:
@@ -145,7 +143,7 @@ def _deeds(process: Process) -> str:
 
 
 def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]:
-    for number, attempt in enumerate(attempts):
+    for attempt in attempts:
         for process in attempt.values():
             for message in (error.message for error in process.errors if error.is_fatal):
                 if experiment.backend == "nccl-emulated" and _NO_CUDA.search(message):
@@ -154,14 +152,6 @@ def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]
                     yield NEEDS_NCCL
                 elif "invalid device ordinal" in message:
                     yield _TOO_FEW_GPUS
-                elif number and process.python.under_torchrun and "connectFullMesh" in message:
-                    yield _STALE_ADDRESSES
-    # The same old addresses can also leave a restarted job in init, waiting for a connection.
-    restarted = list(attempts[-1].values()) if len(attempts) > 1 else []
-    inits = [call for each in restarted for call in each.calls.values() if call.op == "init"]
-    is_stuck = any(call.state != State.DONE for call in inits) and len(inits) == len(attempts[0])
-    if is_stuck and restarted[0].python.under_torchrun and experiment.backend != "nccl-emulated":
-        yield _STALE_ADDRESSES
 
 
 def _on_the_command(

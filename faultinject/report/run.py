@@ -19,7 +19,7 @@ from ..evidence.process import Process
 from ..evidence.reading import Attempt, JobEvidence
 from ..evidence.stacks import without_hangsim
 from ..protocol.record import State
-from . import remarks
+from . import remarks, restarts
 from .causes import CAUSAL_SLACK_S, Cause, first_error
 from .experiment import Experiment
 from .places import error_place, place, stack
@@ -297,7 +297,9 @@ class _Report:
             if call.op == "init" and call.sequence == 1 and call.state == State.DONE and call.ended
         ]
         is_whole = len(self._attempts) > 1 and len(inits) == len(self._final)
-        return self._clock.at(max(inits)) if is_whole else None
+        # A lazy NCCL init is no recovery if the first call then goes by an old id.
+        is_recovery = is_whole and not restarts.took_old_id(self._attempts[-1])
+        return self._clock.at(max(inits)) if is_recovery else None
 
     def _timeline(self) -> list[Event]:
         events = []

@@ -10,6 +10,7 @@ from itertools import pairwise
 from math import inf
 
 from hangsim.diagnosis import SUPERVISED, Vote, Wait, WaitGraph
+from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import RankSet, Timeout
 
 from ..evidence.calls import RecordedCall
@@ -23,7 +24,7 @@ from .experiment import Experiment
 from .places import activity, error_place, is_importing, place
 
 _OVERRUN = re.compile(r"Timeout\(ms\)=(\d+)\) ran for (\d+) milliseconds")
-_USES_THE_STORE = ("init", "new_group", "store_get", "store_set")
+_USES_THE_STORE = ("init", "new_group", "store_get", "store_set", "store_check")
 #: A rank that made a call this recently is taken to be getting somewhere.
 _RECENT_S = 1.0
 
@@ -233,6 +234,8 @@ class Moment:
             what = f"key {call.key!r}"
         elif call.op == "store_set":
             what = "store"
+        elif call.op == "store_check":
+            what, timeout, unguarded = "store", None, reason("monitor_needs_store")
         elif self._fetches_id(rank, call) and awaited == {leader(rank, call)}:
             what, timeout = "NCCL id", self._named("store", 0)
         elif is_nccl(call) and call.state == State.INSIDE:

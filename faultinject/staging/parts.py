@@ -45,11 +45,13 @@ class Parts:
         )
 
     def files(self) -> dict[str, bytes]:
-        eager = self._scenario.stack.eager_init
+        stack = self._scenario.stack
         return {
             f"parts/{real}.json": json.dumps(
                 {
-                    "eager_init": eager,
+                    "backend": stack.backend,
+                    "eager_init": stack.eager_init,
+                    "restarts_together": self._settings.restart.together,
                     "steps": self._body(self._scenario.program, ("program",), rank),
                 }
             ).encode()
@@ -148,6 +150,7 @@ class Parts:
         return {
             "numel": max(1, numel // pieces),
             "magnification": step.numel / numel,
+            "algorithm": getattr(step, "algorithm", None),
             "dtype": step.dtype,
             "wait": step.wait,
             "members": len(playing),
@@ -155,8 +158,8 @@ class Parts:
         }
 
     def _needs_side_group(self, group: str | None) -> bool:
-        """NCCL has no monitored barrier, so real jobs keep a gloo group for it."""
-        return self._scenario.stack.transport == "nccl" and any(
+        """Where their backend has no monitored barrier, real jobs keep a gloo group for it."""
+        return not self._settings.backend.has_monitored_barrier and any(
             isinstance(step, MonitoredBarrier) and step.group == group
             for step in self._steps.values()
         )

@@ -17,6 +17,7 @@ from hangsim.scenarios import (
     walk,
 )
 from hangsim.scenarios.pytorch.launchers import LAUNCHERS
+from hangsim.scenarios.pytorch.restarts import HEAD_START_S
 from hangsim.scenarios.steps import (
     Checkpoint,
     Communication,
@@ -131,12 +132,27 @@ def timeouts(scenario: Scenario) -> list[float]:
 def _time_scale(scenario: Scenario, backend: BackendName) -> float:
     """As small as leaves no doubt about which comes first, a late rank or a timeout."""
     limits = timeouts(scenario)
+    gaps = [abs(each - limit) for each in _lateness(scenario) for limit in limits]
+    gaps += (each - HEAD_START_S for each in head_starts(scenario))
+    clear = min(_MARGIN_S / max(min(gaps, default=inf), 1e-9), _LONGEST_SHORTEST_S / min(limits))
+    return min(1.0, max(clear, _SHORTEST_TIMEOUT_S[backend] / min(limits)))
+
+
+def _lateness(scenario: Scenario) -> list[float]:
+    """How far each step that only some ranks take, and each fault, puts those behind the rest."""
     steps = (step for _, step in walk(scenario.program) if step.ranks is not None)
     lateness = [getattr(step, "takes", None) for step in steps]
     lateness += (getattr(fault, "duration", None) for fault in scenario.faults)
-    gaps = (abs(each - limit) for each in lateness if isinstance(each, float) for limit in limits)
-    clear = min(_MARGIN_S / max(min(gaps, default=inf), 1e-9), _LONGEST_SHORTEST_S / min(limits))
-    return min(1.0, max(clear, _SHORTEST_TIMEOUT_S[backend] / min(limits)))
+    return [each for each in lateness if isinstance(each, float)]
+
+
+def head_starts(scenario: Scenario) -> list[float]:
+    """Those that may let a restarted first rank replace an old NCCL id before others read it."""
+    settings = Settings(scenario.stack, scenario.timeouts)
+    finds_old_keys = "old_keys" in settings.restart_hazards(scenario.cluster.nodes)
+    if not (scenario.stack.max_restarts and settings.uses_nccl and finds_old_keys):
+        return []
+    return [each for each in _lateness(scenario) if each > HEAD_START_S]
 
 
 def meets_late(scenario: Scenario) -> bool:

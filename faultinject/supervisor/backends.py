@@ -8,6 +8,9 @@ from typing import get_args
 
 from hangsim.scenarios import Cluster, ScenarioError, Settings, Timeout
 from hangsim.scenarios.errors import Mistake, quoted, way_out
+from hangsim.scenarios.pytorch import trees
+from hangsim.scenarios.pytorch.algorithms import MOST_TUNED_HOSTS, SOCKET_TUNING
+from hangsim.scenarios.pytorch.backends import backend_rules
 from hangsim.scenarios.pytorch.nccl import (
     DUMP_WAIT,
     DUMP_WAITS_IN_A_PAUSE,
@@ -15,16 +18,31 @@ from hangsim.scenarios.pytorch.nccl import (
     NcclRules,
     nccl_rules,
 )
+from hangsim.scenarios.pytorch.restarts import HEAD_START_S, OWN_STORE
 from hangsim.scenarios.pytorch.variables import Variables
-from hangsim.scenarios.pytorch.versions import Facts, facts
+from hangsim.scenarios.pytorch.versions import facts
+from hangsim.scenarios.scenario import Backend
 
 from ..protocol.plan import BackendName
-from ..protocol.profile import Profile, WatchdogProfile, nccl_variables
+from ..protocol.profile import (
+    AlgorithmProfile,
+    BackendProfile,
+    Profile,
+    WatchdogProfile,
+    backend_key,
+    nccl_variables,
+)
 
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 #: Where torch's dumps go. A scenario's go to its temporary folder, not over those of a real job.
 _DUMP_FILES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
+#: How far apart ranks may be that come to a point together. It follows the time scale only between
+#: what a busy machine needs, and how long a process takes to exit.
+_SKEW_S, _LEAST_SKEW_S, _MOST_SKEW_S = 1.5, 0.2, 0.5
+#: Restarted ranks load the emulation as they come, so they are further apart than that.
+LEAST_HEAD_START_S = 1.0
+_MOST_HOSTS_IN_A_TREE = 16
 
 
 def parse(word: str) -> BackendName:
@@ -47,6 +65,8 @@ def scenario_variables(backend: BackendName, settings: Settings, scale: float) -
     found = {**LOCAL, **variables(backend), **settings.stack.env}
     if settings.init_barrier:
         found["TORCH_DIST_INIT_BARRIER"] = "1"
+    if settings.launcher.has_agents and not settings.agent_hosts_store:
+        found[OWN_STORE] = "1"  # The installed torchrun may be newer than the one imitated.
     if backend == "nccl":
         if found.keys().isdisjoint(_DUMP_FILES):
             found |= dict.fromkeys(_DUMP_FILES, "trace_rank_")
@@ -56,12 +76,14 @@ def scenario_variables(backend: BackendName, settings: Settings, scale: float) -
             # The same variable bounds a dump, and torch's first one takes seconds.
             heartbeat_s = max(settings.watchdog.heartbeat.value_s * scale, 5)
             found[HEARTBEAT] = str(math.ceil(heartbeat_s))
+    if rejected := settings.rejected_variable:
+        found[rejected] = settings.stack.env[rejected]
     return found
 
 
 def scenario_profile(settings: Settings, scale: float, cluster: Cluster) -> Profile:
     """How NCCL is emulated for a scenario."""
-    profile = _profile(settings.facts, settings.nccl, scale)
+    profile = _profile(settings.stack.torch, settings.nccl, settings.stack.env, scale)
     return replace(profile, intra_node=cluster.intra_node, inter_node=cluster.inter_node)
 
 
@@ -76,19 +98,23 @@ def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
             # The variables are the job's own. One that cannot be read is no reason to refuse it.
             del readable[str(mistake.path[-1])]
         else:
-            return replace(_profile(facts(torch), rules, 1.0), variables=variables)
+            return replace(_profile(torch, rules, variables, 1.0), variables=variables)
 
 
-def _profile(known: Facts, rules: NcclRules, scale: float) -> Profile:
+def _profile(torch: str, rules: NcclRules, env: Mapping[str, str], scale: float) -> Profile:
     """For ranks that are linked by sockets."""
 
     def real_s(timeout: Timeout | None) -> float | None:
         return None if timeout is None else timeout.value_s * scale
 
-    watchdog = rules.watchdog
+    known, watchdog = facts(torch), rules.watchdog
     return Profile(
         nccl_version=known.nccl_version,
-        default_timeout_s=known.nccl_timeout_s * scale,
+        backends={
+            backend_key(name, is_eager=is_eager): _backend_profile(name, torch, is_eager, scale)
+            for name in get_args(Backend)
+            for is_eager in (False, True)
+        },
         watchdog=WatchdogProfile(
             runs=watchdog.runs,
             raises_in_wait=watchdog.raises_in_wait,
@@ -97,15 +123,39 @@ def _profile(known: Facts, rules: NcclRules, scale: float) -> Profile:
             pause_s=watchdog.pause_s * scale,
             ends=watchdog.ends,
             heartbeat_s=real_s(watchdog.heartbeat),
+            monitor_aborts=watchdog.monitor_aborts,
+            dump_s=watchdog.dump_s * scale,
+            dump_poll_s=watchdog.dump_poll_s * scale,
         ),
+        algorithms=AlgorithmProfile(
+            asked=env.get("NCCL_ALGO", ""),
+            forced=rules.forced_algorithms,
+            over_sockets=list(SOCKET_TUNING),
+            most_tuned_hosts=MOST_TUNED_HOSTS,
+            trees=[trees.neighbours(hosts) for hosts in range(_MOST_HOSTS_IN_A_TREE + 1)],
+        ),
+        rejected_variable=rules.rejected_variable,
         nonblocking_timeout_s=real_s(rules.nonblocking),
         bootstrap_retry_s=known.bootstrap_retry_s * scale,
+        refusal_result=known.refusal_result,
+        head_start_s=max(HEAD_START_S * scale, LEAST_HEAD_START_S),
+        skew_s=min(max(_SKEW_S * scale, _LEAST_SKEW_S), _MOST_SKEW_S),
         runtime_connect=rules.runtime_connect,
         eager_p2p_shares_communicator=known.eager_p2p_shares_communicator,
         shm_pool_bytes=known.shm_pool_bytes,
         ib_retry_s=rules.ib_retry_s and rules.ib_retry_s * scale,
         intra_node="socket",
         inter_node="socket",
+    )
+
+
+def _backend_profile(name: str, torch: str, is_eager: bool, scale: float) -> BackendProfile:
+    rules = backend_rules(name, torch, is_eager=is_eager)
+    return BackendProfile(
+        default_timeout_s=rules.default_timeout_s * scale,
+        gloo_beside_nccl=rules.gloo_beside_nccl,
+        barrier_on_gloo=rules.barrier_on_gloo,
+        has_monitored_barrier=rules.has_monitored_barrier,
     )
 
 

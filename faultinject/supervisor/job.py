@@ -39,6 +39,8 @@ class JobSpec:
     torch: str = NEWEST
     #: A scenario's, for emulated NCCL. Without one, it follows from the job's variables.
     profile: Profile | None = None
+    #: Whether the ranks' store keys are to start with their agent's restart count.
+    prefixes_keys: bool = False
     cap_s: float | None = None
     #: Keep every call, and not just the latest.
     is_recorded: bool = False

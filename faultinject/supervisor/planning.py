@@ -39,7 +39,7 @@ def make_plan(
         cap_s=job.cap_s,
         is_recorded=job.is_recorded,
         scripted=job.script is not None,
-        own_keys=job.script is not None or is_emulated,
+        prefixes_keys=job.prefixes_keys,
         # A private network has only loopback, and its cuts lead to the store by other addresses.
         stores_on_loopback=not (isinstance(job.launcher, Command) or private_network),
         private_network=private_network,

@@ -189,7 +189,7 @@ class _Supervisor:
         everyone = self.evidence.processes.values()
         if len(everyone) < len(self._pids):
             return False  # The first node to start sets the clock going, ahead of the others.
-        if self._job.launcher.countdown(self.evidence):
+        if self._job.launcher.countdown(self.evidence) or self._awaits_restart():
             return False
         latest = max(process.life.ended or 0.0 for process in everyone)
         if any(EFFECTS[strike.kind].slows_transfers for strike in self._job.strikes):
@@ -205,6 +205,15 @@ class _Supervisor:
                 return False
             latest = max(latest, since)
         return bool(self.evidence.living) and time.time() > latest + _SETTLING_S
+
+    def _awaits_restart(self) -> bool:
+        """Whether a torchrun whose worker has failed has yet to start the next, or to give up."""
+        everyone = sorted(self.evidence.processes.values(), key=lambda each: each.life.started)
+        for process in {each.rank: each for each in everyone}.values():
+            agent = self.evidence.spawned.get((process.python.host, process.python.parent))
+            if process.life.exit_code and agent and agent.ended is None:
+                return True
+        return False
 
     def _react(self, keeper: KeeperClient) -> None:
         if self._plan.profile and not self._job.script:

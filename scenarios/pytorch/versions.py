@@ -51,6 +51,8 @@ class Facts:
     init_barrier: bool
     undefined_backend_has_gloo: bool
     """Whether init with no backend makes gloo's too, beside NCCL's."""
+    monitored_barrier_on_any_cpu_backend: bool
+    """Whether a group only needs gloo among its backends, or must have been given just "gloo"."""
     set_timeout_function: str | None
     """What changes the timeout of a group that exists, after `dist.`."""
     gloo_timeout_can_change: bool
@@ -156,6 +158,8 @@ TABLE = (
     Row("undefined_backend_has_gloo", "2.0", True, "source"),
     Row("undefined_backend_has_gloo", "2.6", False, "assumed"),
     Row("undefined_backend_has_gloo", "2.13", False, "source"),
+    Row("monitored_barrier_on_any_cpu_backend", "2.0", False, "source"),
+    Row("monitored_barrier_on_any_cpu_backend", "2.14", True, "source"),
     Row("set_timeout_function", "2.0", None, "source"),
     Row("set_timeout_function", "2.3", "distributed_c10d._set_pg_timeout", "assumed"),
     Row("set_timeout_function", "2.13", "distributed_c10d._set_pg_timeout", "source"),

@@ -1,21 +1,19 @@
 """NCCL's double binary tree. It is built over nodes; the ranks of a node form a chain."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from ..time.arrays import Ints
+from hangsim.scenarios.pytorch import trees
+from hangsim.scenarios.pytorch.trees import NO_PARENT
 
-NO_PARENT = -1
+from ..time.arrays import Ints, constant
 
 
+@lru_cache(maxsize=8)
 def parents(nodes: int) -> tuple[Ints, Ints]:
-    """Each node's parent in the two trees. Nearly every leaf of one is inside the other."""
-    node = np.arange(nodes)
-    first = _first_tree(node, nodes)
-    if nodes % 2:
-        shifted = _first_tree((node - 1) % nodes, nodes)
-        return first, np.where(shifted == NO_PARENT, NO_PARENT, (shifted + 1) % nodes)
-    mirrored = _first_tree(nodes - 1 - node, nodes)
-    return first, np.where(mirrored == NO_PARENT, NO_PARENT, nodes - 1 - mirrored)
+    first, second = (constant(np.array(each, np.int64)) for each in trees.parents(nodes))
+    return first, second
 
 
 def links(node_of_member: Ints) -> tuple[Ints, Ints]:
@@ -27,10 +25,3 @@ def links(node_of_member: Ints) -> tuple[Ints, Ints]:
         children.append(heads[parent != NO_PARENT])
         above.append(heads[parent[parent != NO_PARENT]])
     return np.concatenate(children + above), np.concatenate(above + children)
-
-
-def _first_tree(node: Ints, nodes: int) -> Ints:
-    lowest_bit = node & -node
-    cleared = node ^ lowest_bit
-    raised = cleared | (lowest_bit << 1)
-    return np.where(node == 0, NO_PARENT, np.where(raised < nodes, raised, cleared))

@@ -17,6 +17,28 @@ CASES = [path.parent.relative_to(MEASURED).as_posix() for path in MEASURED.rglob
 # Its watchdogs took 11 s to print a stack, so the frozen rank woke before they aborted. The same
 # scenario is `frozen-past-the-timeout-quick-dump`, where they took 2 s and it did not.
 SLOW_DUMP = "hard/nccl/frozen-past-the-timeout"
+# The simulator takes all of `nccl-once`. Real processes take one case for each mechanism.
+ONE_OF_EACH_KIND = [
+    "backend-string-barrier-hang",
+    "barrier-against-all-reduce-at-first",
+    "blocking-wait-barrier",
+    "blocking-wait-queued-long-before-sync",
+    "both-send-small",
+    "cleanup-only-short-heartbeat",
+    "desync-debug-in-mode-0",
+    "eager-killed-before-first-use",
+    "exit-at-first-gather",
+    "exit-long-before-first-barrier",
+    "frozen-store-host",
+    "frozen-store-host-before-destroy",
+    "frozen-store-host-thaws",
+    "gather-after-all-to-all",
+    "hang-at-first-tree-4-3",
+    "large-broadcast-last-rank-hangs",
+    "monitoring-off",
+    "tree-only-broadcast",
+    "variable-async-error-handling-true",
+]
 
 
 def departures(folder, mode, time_scale=1):
@@ -46,11 +68,19 @@ def departures(folder, mode, time_scale=1):
     return wrong and f"{folder.name} differs in {wrong} from {observed}:\n{run.story()}"
 
 
-def check(measured_on, launcher, backend, time_scale, at_once):
-    cases = {path.parent: hangsim.load(path) for path in MEASURED.glob(f"{measured_on}/*/*.yaml")}
-    batch = sorted(folder for folder, case in cases.items() if case.stack.launcher == launcher)
+def launched_by(launcher, measured_on):
+    cases = (case for case in sorted(CASES) if case.rpartition("/")[0] == measured_on)
+    return [
+        case
+        for case in cases
+        if case != SLOW_DUMP
+        and hangsim.load(MEASURED / case / "scenario.yaml").stack.launcher == launcher
+    ]
+
+
+def check(batch, backend, time_scale, at_once):
     with ThreadPoolExecutor(at_once) as pool:
-        found = list(pool.map(lambda folder: departures(folder, backend, time_scale), batch))
+        found = list(pool.map(lambda case: departures(MEASURED / case, backend, time_scale), batch))
     assert batch
     assert not any(found), "\n\n".join(filter(None, found))
 
@@ -67,16 +97,39 @@ def test_outcome_that_depends_on_the_machines_load_is_called_close():
 
 @pytest.mark.parametrize(("launcher", "at_once"), [("none", 6), ("torchrun", 2)])
 def test_gloo_ends_as_measured(launcher, at_once):
-    check("gloo", launcher, "gloo", 1, at_once)
+    check(launched_by(launcher, "gloo"), "gloo", 1, at_once)
+
+
+@pytest.mark.parametrize(("launcher", "at_once"), [("none", 9), ("torchrun", 3)])
+def test_gloo_ends_the_hard_cases_as_measured(launcher, at_once):
+    check(launched_by(launcher, "hard/gloo"), "gloo", 0.6, at_once)
 
 
 @pytest.mark.parametrize(("launcher", "at_once"), [("none", 13), ("torchrun", 2)])
 def test_emulated_nccl_ends_as_real_nccl_was_measured_to(launcher, at_once):
-    check("nccl", launcher, "nccl-emulated", 0.3, at_once)
+    check(launched_by(launcher, "nccl"), "nccl-emulated", 0.3, at_once)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "time_scale", "at_once"), [("none", 0.3, 10), ("torchrun", 0.5, 5)]
+)
+def test_emulated_nccl_ends_the_hard_cases_as_measured(launcher, time_scale, at_once):
+    check(launched_by(launcher, "hard/nccl"), "nccl-emulated", time_scale, at_once)
+
+
+def test_emulated_nccl_has_each_mechanism_that_was_measured_once():
+    check([f"nccl-once/{case}" for case in ONE_OF_EACH_KIND], "nccl-emulated", 0.3, 10)
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not host.nccl(), reason="needs an NVIDIA GPU")
 @pytest.mark.parametrize(("launcher", "at_once"), [("none", 8), ("torchrun", 4)])
 def test_nccl_ends_as_measured(launcher, at_once):
-    check("nccl", launcher, "nccl", 1, at_once)
+    check(launched_by(launcher, "nccl"), "nccl", 1, at_once)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not host.nccl(), reason="needs an NVIDIA GPU")
+@pytest.mark.parametrize(("launcher", "at_once"), [("none", 8), ("torchrun", 4)])
+def test_nccl_ends_the_hard_cases_as_measured(launcher, at_once):
+    check(launched_by(launcher, "hard/nccl"), "nccl", 1, at_once)

@@ -81,7 +81,7 @@ def test_key_that_comes_too_late_blames_the_rank_that_sets_it():
 
 
 def test_restarted_job_resumes_after_its_checkpoint():
-    stack = {"launcher": "torchrun", "max_restarts": 1}
+    stack = {"launcher": "torchrun", "max_restarts": 1, "keys_per_attempt": True}
     scenario = job(LOOP, ranks_per_node=2, stack=stack, faults=["kill ranks=1 at=all_reduce nth=4"])
 
     both = hangsim.crosscheck(scenario)
@@ -175,6 +175,44 @@ def test_stuck_watchdog_is_reported_with_the_heartbeats_timeout():
 
     run.expect(status="failed", symptom="heartbeat_timeout", culprits=[1])
     assert (run.timeout.name, run.timeout.value_s) == ("heartbeat", 120)
+
+
+@pytest.mark.parametrize(
+    ("fault", "symptom"),
+    [
+        ("kernel_hang", "collective_timeout"),
+        ("watchdog_stall", "heartbeat_timeout"),
+        ("cuda_error kind=illegal_access", "cuda_error"),
+    ],
+)
+def test_device_fault_before_init_is_acted_out_after_it(fault, symptom):
+    scenario = job(
+        {"op": "all_reduce"},
+        ranks_per_node=2,
+        stack={"backend": "nccl"},
+        faults=[f"{fault} ranks=1 at=init"],
+    )
+
+    run = hangsim.run(scenario, backend="nccl-emulated")
+
+    run.expect(symptom=symptom, culprits=[1])
+    assert run.rank(1).fate == "aborted"
+
+
+def test_partition_of_no_length_does_not_break_infiniband():
+    scenario = job(
+        {"op": "all_reduce"},
+        {"op": "work", "takes": "1m", "ranks": 0},
+        {"op": "all_reduce"},
+        nodes=2,
+        ranks_per_node=1,
+        stack={"backend": "nccl"},
+        faults=["partition ranks=1 at=all_reduce nth=2 duration=0"],
+    )
+
+    run = hangsim.run(scenario, backend="nccl-emulated", time_scale=0.02)
+
+    run.expect(status="completed", symptom=None)
 
 
 def test_schedulers_time_limit_ends_a_hung_job():

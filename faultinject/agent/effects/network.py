@@ -13,7 +13,8 @@ from .process import delay, hang
 
 @effect("partition", private_network="needs", trips="ib_retry")
 def partition(rank: StruckRank, strike: Strike, duration: float | None) -> None:
-    rank.damage.cut_off = (time.monotonic(), time.monotonic() + (duration or float("inf")))
+    now = time.monotonic()
+    rank.damage.cut_off = (now, float("inf") if duration is None else now + duration)
     rank.journal.write("severed", store_only=False, duration_s=duration)
     _cut(rank, strike, duration_s=duration)
 

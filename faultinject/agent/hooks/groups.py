@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
+from ...protocol.profile import backend_name
 from ..backend import Arguments
 from ..rank import Rank
 from ..system import resolver
@@ -58,7 +59,7 @@ class GroupHooks:
         rank = self._enlist(*_identity(arguments))
         if rank is None or self._c10d.is_initialized():
             return original(*args, **kwargs)
-        self._prepare(rank, is_eager=arguments.get("device_id") is not None)
+        self._prepare(rank, arguments)
         if not (rank.reach("rendezvous") and rank.reach("init")):
             return None
         self._generation += 1
@@ -79,14 +80,20 @@ class GroupHooks:
             self._cap_default_group(rank, rank.plan.cap_s)
         return None
 
-    def _prepare(self, rank: Rank, is_eager: bool) -> None:
+    def _prepare(self, rank: Rank, arguments: Arguments) -> None:
         from . import collectives  # It imports torch, which only now is sure to be there.
 
         collectives.install()
         os.environ[INSIDE_VARIABLE] = "1"
         variables = {name: each for name, each in os.environ.items() if name.startswith(_SETTINGS)}
         torch = sys.modules["torch"].__version__
-        rank.journal.write("init", torch=torch, is_eager=is_eager, variables=variables)
+        rank.journal.write(
+            "init",
+            torch=torch,
+            backend=backend_name(arguments.get("backend")),
+            is_eager=arguments.get("device_id") is not None,
+            variables=variables,
+        )
         if rank.plan.backend == "nccl-emulated" and not self._generation:
             from ..nccl.backend import EmulatedNccl
 

@@ -69,8 +69,7 @@ def _connect(original: Original, *args: Any, **kwargs: Any) -> Any:
     has_agents = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
     rank.journal.write("store", hosts_store=rank.identity.number == 0 and not has_agents)
     store = original(**arguments)
-    if rank.plan.own_keys and rank.identity.attempt:
-        return sys.modules["torch.distributed"].PrefixStore(
-            f"attempt_{rank.identity.attempt}", store
-        )
+    if rank.plan.prefixes_keys:
+        count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return sys.modules["torch.distributed"].PrefixStore(f"/worker/attempt_{count}", store)
     return store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import Any
 import torch.distributed as dist
 
 from ...protocol.plan import Plan
-from ...protocol.profile import brought_up_to_date
+from ...protocol.profile import BackendProfile, backend_key, backend_name, brought_up_to_date
 from ...protocol.record import NO_PEER, JournalWriter
 from ..backend import Arguments, CollectiveBackend, OperatorCall
 from ..system.patching import Original, wrap
@@ -23,9 +24,11 @@ from .connector import Connector
 from .enqueuer import Enqueuer
 from .group import EmulatedGroup, is_checked
 from .handles import WorkHandles
+from .monitor import EmulatedMonitor
 from .watchdog import EmulatedWatchdog
 
 _LAZY_GLOO = "TORCH_GLOO_LAZY_INIT"
+_ONLY_GLOO = ("gloo", "cpu:gloo")
 _dist: Any = dist
 
 
@@ -58,8 +61,12 @@ class EmulatedNccl:
         self._connector = Connector(plan, plan.profile, calls, damage)
         self._watchdog: EmulatedWatchdog | None = None
         self._enqueuer: Enqueuer | None = None
-        self._asked_for_gloo = self._is_eager = self._is_side_group = self._is_batching = False
-        device.is_emulated = True
+        #: One for each init. The exit of the process waits for them all.
+        self._monitors: list[EmulatedMonitor] = []
+        #: Of the default group, and of the one that is being made. That is None if it stays gloo.
+        self._inherited = plan.profile.backends["nccl"]
+        self._being_made: BackendProfile | None = None
+        self._is_eager = self._is_batching = False
         wrap(_dist.Work, "is_completed", self._handles.is_completed)
         for module in (_dist, _dist.distributed_c10d):
             wrap(module, "batch_isend_irecv", self._batch)
@@ -72,38 +79,44 @@ class EmulatedNccl:
                 "Under TORCH_NCCL_BLOCKING_WAIT=1 no watchdog runs, and a plain collective never "
                 "times out. One with async_op=True raises from wait()."
             )
-        self._asked_for_gloo = str(arguments.get("backend")).lower() == "gloo"
         self._is_eager = arguments.get("device_id") is not None
-        init_process_group(**self._for_gloo(arguments))
+        self._inherited = self._backend_for(backend_name(arguments.get("backend")), self._is_eager)
+        self._make(init_process_group, arguments, self._inherited)
         world = self._groups[_dist.group.WORLD]
-        self._connector = connector = Connector(plan, profile, calls, self._damage)
-        self._watchdog = watchdog = EmulatedWatchdog(
-            profile.watchdog, plan.wording, world.store, world.index, device, calls
+        is_restarted = not (self._monitors or plan.claim("emulated", str(world.index)))
+        self._connector = connector = Connector(
+            plan, profile, calls, self._damage, is_restarted=is_restarted
         )
-        self._enqueuer = Enqueuer(profile, plan.wording, connector, watchdog, calls.ring, device)
+        monitor = EmulatedMonitor(profile.watchdog, plan.wording, world, device, calls)
+        self._monitors.append(monitor)
+        self._watchdog = watchdog = EmulatedWatchdog(
+            profile.watchdog, plan.wording, monitor, world.index, device
+        )
+        self._enqueuer = Enqueuer(profile, plan.wording, connector, watchdog, calls, device)
         if self._is_eager:
             connector.communicator(world)
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any:
-        # NCCL jobs keep gloo groups on the side, and those stay what they are.
-        if str(arguments.get("backend")).lower() == "gloo" and not self._asked_for_gloo:
-            self._is_side_group = True
-            try:
-                return new_group(**arguments)
-            finally:
-                self._is_side_group = False
-        made = new_group(**self._for_gloo(arguments))
+        name = backend_name(asked) if (asked := arguments.get("backend")) else None
+        if name in _ONLY_GLOO:
+            if not self._plan.scripted:
+                self._journal.note("A group that new_group was asked to make on gloo stayed gloo.")
+            return new_group(**arguments)
+        backend = self._inherited if name is None else self._backend_for(name, self._is_eager)
+        made = self._make(new_group, arguments, backend)
         if self._is_eager and not arguments.get("use_local_synchronization"):
             self._connector.split(self._groups[_dist.group.WORLD], self._groups.get(made))
         return made
 
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
-        if self._is_side_group:
+        if (backend := self._being_made) is None:
             return self._stock.build(helper, arguments)
+        if rejected := self._profile.rejected_variable:
+            raise self._plan.wording.exception("invalid_variable", name=rejected)
         timeout = arguments["timeout"]
-        checked = is_checked()
-        with _variable(_LAZY_GLOO, "0" if checked else "1"):
-            result = helper(**{**arguments, "timeout": timeout if checked else NEVER})
+        uses_gloo = is_checked() or backend.gloo_beside_nccl
+        with _variable(_LAZY_GLOO, "0" if uses_gloo else "1"):
+            result = helper(**{**arguments, "timeout": timeout if uses_gloo else NEVER})
         if isinstance(result[0], _dist.ProcessGroup):
             name = arguments["group_name"]
             members = list(arguments["global_ranks_in_group"] or range(arguments["group_size"]))
@@ -117,12 +130,16 @@ class EmulatedNccl:
                 spaced_description=f" {description}".rstrip(),
             )
             store = _dist.PrefixStore("cuda/", _dist.PrefixStore(f"{name}/", arguments["store"]))
-            self._groups[result[0]] = EmulatedGroup(members, arguments["group_rank"], store, prefix)
+            self._groups[result[0]] = EmulatedGroup(
+                members, arguments["group_rank"], store, prefix, backend
+            )
         return result, "nccl-emulated", timeout.total_seconds()
 
     def dispatch(self, call: OperatorCall) -> Any:
         group = self._groups.get(call.process_group)
-        if group is None or (call.name == "monitored_barrier" and self._asked_for_gloo):
+        if group is None or (call.name == "barrier" and group.backend.barrier_on_gloo):
+            return self._stock.dispatch(call)
+        if call.name == "monitored_barrier" and group.backend.has_monitored_barrier:
             return self._stock.dispatch(call)
         if call.name == "monitored_barrier":
             raise ValueError("monitored_barrier is only implemented for GLOO backend.")
@@ -144,7 +161,8 @@ class EmulatedNccl:
         return True
 
     def set_timeout(self, process_group: Any, timeout: timedelta) -> None:
-        if process_group not in self._groups:
+        group = self._groups.get(process_group)
+        if group is None or group.backend.gloo_beside_nccl:
             self._stock.set_timeout(process_group, timeout)
 
     def destroy(self, process_group: Any) -> None:
@@ -168,22 +186,42 @@ class EmulatedNccl:
         ]
         if self._connector.is_blocked and not any(each.bootstrap.is_idle for each in communicators):
             return False
-        return self._watchdog is None or self._watchdog.is_idle()
+        if self._watchdog is None:
+            return all(monitor.is_idle() for monitor in self._monitors)
+        return self._watchdog.is_idle()
 
     def close(self) -> None:
         self._await_watchdog([])
         if self._watchdog:
             self._watchdog.pending.clear()
+        # The process holds its connections for as long as a monitor holds the process.
+        if self._watchdog:
+            self._watchdog.stop()
+        with self._calls.park():
+            for monitor in self._monitors:
+                monitor.join(self._plan.cap_s)
         self.destroy(None)
 
-    def _for_gloo(self, arguments: Arguments) -> Arguments:
-        timeout = arguments.get("timeout") or timedelta(seconds=self._profile.default_timeout_s)
+    def _backend_for(self, name: str, is_eager: bool) -> BackendProfile:
+        backends = self._profile.backends
+        if name == "gloo":
+            # A script that falls back on gloo where it finds no GPU means NCCL.
+            return dataclasses.replace(backends["nccl"], has_monitored_barrier=True)
+        return backends.get(backend_key(name, is_eager=is_eager), backends["cuda:nccl"])
+
+    def _make(self, function: Original, arguments: Arguments, backend: BackendProfile) -> Any:
+        """Has torch make a gloo group, which `build` turns into an emulated one."""
+        timeout = arguments.get("timeout") or timedelta(seconds=backend.default_timeout_s)
         kept = {
             name: value
             for name, value in arguments.items()
             if name not in ("device_id", "pg_options")
         }
-        return {**kept, "backend": "gloo", "timeout": timeout}
+        self._being_made = backend
+        try:
+            return function(**{**kept, "backend": "gloo", "timeout": timeout})
+        finally:
+            self._being_made = None
 
     def _await_watchdog(self, communicators: list[EmulatedCommunicator]) -> None:
         """Destroy waits for queued work, and for a watchdog that is about to end the process."""

@@ -8,7 +8,7 @@ import os
 import queue
 import secrets
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..tracking.damage import Damage
 from .bootstrap import Bootstrap
 from .interconnect import Interconnect
 from .links import Inbox
+from .routes import Route
 
 #: As good as for ever, and within the milliseconds that an int holds.
 NEVER = timedelta(days=20)
@@ -49,26 +50,21 @@ class EmulatedCommunicator:
         self.index = index
         self.size = len(members)
         self.unique_id = unique_id
-        self.bootstrap = Bootstrap(
-            plan.path("nccl", unique_id),
-            self.index,
-            profile.bootstrap_retry_s,
-            profile.nonblocking_timeout_s,
-        )
+        self.bootstrap = Bootstrap(plan.path("nccl", unique_id), index, profile)
         self.interconnect = Interconnect(profile, list(map(plan.node_of, members)), index, damage)
         self.is_aborted = False
         self.carrier: Any = None
         self._plan = plan
         self._profile = profile
         self._segments: list[int] = []
-        self._connected: set[str] = set() if profile.runtime_connect else {"ring", "tree"}
+        self._connected: set[str] = set() if profile.runtime_connect else {"ring", "tree", "pat"}
         self._inboxes: dict[tuple[int, int], Inbox] = {}
         self._streams: dict[object, queue.SimpleQueue[Callable[[], None] | None]] = {}
         self._threads: list[threading.Thread] = []
 
     def build(self) -> None:
         everyone = range(self.size)
-        self.bootstrap.meet("arrived", everyone, known=[0])
+        self.bootstrap.meet("arrived", everyone, dialled=everyone)
         self._allocate()
         self.bootstrap.meet("allocated", everyone)
         store = _dist.FileStore(os.fspath(self.bootstrap.folder / "gloo"), -1)
@@ -87,12 +83,13 @@ class EmulatedCommunicator:
         if self.size > 1:
             self.inbox((self.index - 1) % self.size, COLLECTIVE_TAG)
 
-    def connect(self, links: str, peers: Iterable[int]) -> None:
+    def connect(self, route: Route) -> None:
         """NCCL connects each set of links at its first use, and waits there for their far ends."""
-        if links not in self._connected:
-            peers = list(peers)
-            self.bootstrap.meet(links, peers, known=peers)
-            self._connected.add(links)
+        if route.links not in self._connected:
+            for sender in route.senders:
+                self.inbox(sender, COLLECTIVE_TAG)
+            self.bootstrap.meet(route.links, route.awaited, route.dialled)
+            self._connected.add(route.links)
 
     def is_connected(self, links: str) -> bool:
         return links in self._connected

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import secrets
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,12 +18,22 @@ from ..tracking.damage import Damage
 from .bootstrap import Expired, Refused
 from .communicator import SOURCE, EmulatedCommunicator
 from .group import OWN, EmulatedGroup
+from .routes import Route
 
 
 class Connector:
     """ProcessGroupNCCL's `initNCCLComm`: an id through the store, and then NCCL's own set-up."""
 
-    def __init__(self, plan: Plan, profile: Profile, calls: CallTracker, damage: Damage) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        profile: Profile,
+        calls: CallTracker,
+        damage: Damage,
+        *,
+        is_restarted: bool = False,
+    ) -> None:
+        self._is_restarted = is_restarted
         #: Whether the rank is inside one of NCCL's blocking calls.
         self.is_blocked = False
         self._plan = plan
@@ -42,7 +53,7 @@ class Connector:
         index = group.index if pair is None else pair.index(group.index)
         with self._calls.unrecorded():
             if index == 0:
-                group.store.set(key, unique_id := secrets.token_hex(8))
+                unique_id = self._publish_id(group, key)
             else:
                 unique_id = self._fetch_id(group, key, index)
         return self._build(group, key, members, index, unique_id)
@@ -51,14 +62,21 @@ class Connector:
         """`ncclCommSplit`, in which those take part too that are not in the new group."""
         parent = world.communicators[OWN]
         self._splits += 1
-        self._block(lambda: parent.connect(f"split{self._splits}", range(parent.size)))
+        self.connect(parent, Route(f"split{self._splits}", range(parent.size), ()))
         if group:
             unique_id = f"{parent.unique_id}-{self._splits}"
             self._build(group, OWN, group.members, group.index, unique_id)
 
-    def connect(self, communicator: EmulatedCommunicator, links: str, peers: Iterable[int]) -> None:
-        if not communicator.is_connected(links):
-            self._block(lambda: communicator.connect(links, peers))
+    def connect(self, communicator: EmulatedCommunicator, route: Route) -> None:
+        if not communicator.is_connected(route.links):
+            self._block(lambda: communicator.connect(route))
+
+    def _publish_id(self, group: EmulatedGroup, key: str) -> str:
+        """Real processes start seconds apart, so only a good head start replaces an old id."""
+        if self._is_restarted and group.store.check([key]):
+            time.sleep(self._profile.head_start_s)
+        group.store.set(key, unique_id := secrets.token_hex(8))
+        return unique_id
 
     def _fetch_id(self, group: EmulatedGroup, key: str, index: int) -> str:
         """The one wait of a communicator's making that has a timeout, and it is the store's."""
@@ -111,7 +129,8 @@ class Connector:
             raise wording.exception("nonblocking_timeout", source=SOURCE)
         if isinstance(error, Refused):
             warning = wording.text("socket_refused", address="localhost<0>")
-            text = wording.text("remote_error", nccl=self._profile.nccl_version, warning=warning)
+            result, version = self._profile.refusal_result, self._profile.nccl_version
+            text = wording.text(result, nccl=version, warning=warning)
             raise wording.exception("call_failed", source=SOURCE, error=text)
         if error is not None:
             raise error

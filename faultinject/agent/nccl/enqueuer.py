@@ -11,12 +11,13 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from ...protocol.profile import Profile
-from ...protocol.record import CallRing, State
+from ...protocol.record import State
 from ...protocol.wording import Wording
 from ..backend import OperatorCall
+from ..tracking.calls import CallTracker
 from ..tracking.damage import DeviceState
-from . import kernels
-from .communicator import TRANSFER_TAG, EmulatedCommunicator
+from . import kernels, routes
+from .communicator import SOURCE, TRANSFER_TAG, EmulatedCommunicator
 from .connector import Connector
 from .group import EmulatedGroup, is_checked
 from .watchdog import EmulatedWatchdog
@@ -34,14 +35,15 @@ class Enqueuer:
         wording: Wording,
         connector: Connector,
         watchdog: EmulatedWatchdog,
-        ring: CallRing,
+        calls: CallTracker,
         device: DeviceState,
     ) -> None:
         self._profile = profile
         self._wording = wording
         self._connector = connector
         self._watchdog = watchdog
-        self._ring = ring
+        self._calls = calls
+        self._ring = calls.ring
         self._device = device
 
     def collective(self, group: EmulatedGroup, call: OperatorCall) -> EmulatedWork:
@@ -53,8 +55,11 @@ class Enqueuer:
         communicator = self._connector.communicator(group)
         sequence = call.group.sequences[None]
         work = self._work(group, call, communicator, sequence)
-        links, peers = kernels.route(call, communicator, communicator.interconnect.node_count)
-        self._connector.connect(communicator, links, peers)
+        algorithm, rules = self._algorithm(call, communicator), self._profile.algorithms
+        is_star = call.name in ("gather", "scatter")
+        if not (is_star and communicator.is_connected(routes.MESH)):
+            route = routes.route_of(call, algorithm, communicator.interconnect, rules)
+            self._connector.connect(communicator, route)
         return self._launch(work, None, lambda: kernels.collective(call, communicator, sequence))
 
     def transfer(
@@ -68,17 +73,29 @@ class Enqueuer:
         group.transfers += 1
         work = self._work(group, call, communicator, group.transfers)
         links = f"{me}-to-{peer}" if call.name == "send" else f"{peer}-to-{me}"
+        route = routes.Route(links, [peer], [peer])
         if call.name == "recv":
             communicator.inbox(peer, TRANSFER_TAG)
 
         def kernel() -> None:
-            communicator.connect(links, [peer])
+            communicator.connect(route)
             kernels.transfer(call, communicator, peer)
 
         if is_batched:
             return self._launch(work, links, kernel)  # The calls of a batch proceed together.
-        self._connector.connect(communicator, links, [peer])
+        self._connector.connect(communicator, route)
         return self._launch(work, peer, kernel)
+
+    def _algorithm(self, call: OperatorCall, communicator: EmulatedCommunicator) -> str:
+        rules, op, wording = self._profile.algorithms, routes.runs_as(call), self._wording
+        if algorithm := self._calls.algorithm or rules.forced.get(op):
+            return algorithm
+        if op in rules.forced and communicator.size > 1:
+            function = op.title().replace("_", "")
+            warning = wording.text("no_algorithm", function=function, algorithm=rules.asked)
+            error = wording.text("invalid_usage", nccl=self._profile.nccl_version, warning=warning)
+            raise wording.exception("call_failed", source=SOURCE, error=error)
+        return routes.tuned(call, communicator.interconnect, rules)
 
     def _work(
         self,
@@ -108,7 +125,12 @@ class Enqueuer:
         work.has_device_fault = self._device.is_doomed
         never_runs = self._device.stream_is_stalled or self._device.is_doomed
         self._ring.mark(work.call.number, State.UNSTARTED if never_runs else State.PENDING)
+        is_locked_out = self._watchdog.holds_lock_on(work)
         self._watchdog.follow(work)
         if not never_runs:
             work.communicator.launch(stream, functools.partial(work.run, kernel))
+        if is_locked_out:
+            forever: Any = torch.futures.Future()
+            with self._calls.park():
+                forever.wait()
         return work

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from ...protocol.profile import BackendProfile
 from .communicator import EmulatedCommunicator
 
 #: The key of a group's own communicator: the number of its device, as in torch's messages.
@@ -25,6 +26,8 @@ class EmulatedGroup:
     store: Any
     #: How the log names the group and this rank in it.
     prefix: str
+    #: What the backend string that it was made with gives it.
+    backend: BackendProfile
     #: By the key of their id: `OWN`, or "low:high" for a pair's.
     communicators: dict[str, EmulatedCommunicator] = field(default_factory=dict)
     transfers: int = 0

@@ -17,10 +17,15 @@ class Interconnect:
 
     def __init__(self, profile: Profile, nodes: list[int], index: int, damage: Damage) -> None:
         """`nodes` has the node of each member, and `index` says which of them this is."""
+        self.size, self.index = len(nodes), index
         self.node_count = len(set(nodes))
+        #: With only a socket between them, NCCL takes two ranks for two hosts.
+        self.host_count = self.size if profile.intra_node == "socket" else self.node_count
+        self.has_only_sockets = self.host_count == self.size and (
+            self.node_count == 1 or profile.inter_node == "socket"
+        )
         self._profile = profile
         self._nodes = nodes
-        self._index = index
         self._damage = damage
 
     def breakage(self, peers: Iterable[int], is_recv: bool) -> Breakage | None:
@@ -45,5 +50,5 @@ class Interconnect:
         """Within a node, only its first member in the ring or tree faces the other nodes."""
         nodes = self._nodes
         is_first = index == 0 or nodes[index - 1] != nodes[index]
-        is_remote = nodes[index] != nodes[self._index] and (is_first or len(nodes) == 2)
+        is_remote = nodes[index] != nodes[self.index] and (is_first or len(nodes) == 2)
         return self._profile.inter_node if is_remote else self._profile.intra_node

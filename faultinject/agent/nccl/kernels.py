@@ -15,29 +15,8 @@ from . import links
 from .communicator import COLLECTIVE_TAG, TRANSFER_TAG, EmulatedCommunicator
 
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce")
-#: NCCL's tuning prefers the tree's fewer hops up to about this size, across nodes.
-_LARGEST_FOR_TREE_BYTES = 1 << 20
 
 _dist: Any = dist
-
-
-def route(
-    call: OperatorCall, communicator: EmulatedCommunicator, nodes: int
-) -> tuple[str, list[int]]:
-    """The name of the links that a collective uses, and the members that they wait for."""
-    everyone = list(range(communicator.size))
-    if call.name in ("gather", "scatter"):
-        is_root = communicator.index == call.peer
-        senders = set(everyone) if call.name == "gather" else {call.peer}
-        if is_root == (call.name == "gather"):
-            for sender in senders - {communicator.index}:
-                communicator.inbox(sender, COLLECTIVE_TAG)
-        return f"{call.name}-{call.peer}", everyone if is_root else [call.peer]
-    if call.name == "all_to_all":
-        return "mesh", everyone
-    is_small = call.size_bytes <= _LARGEST_FOR_TREE_BYTES
-    is_tree = call.name in ("all_reduce", "barrier") and is_small and nodes > 2
-    return "tree" if is_tree else "ring", everyone
 
 
 def transfer(call: OperatorCall, communicator: EmulatedCommunicator, peer: int) -> None:
@@ -66,6 +45,8 @@ class _Collective:
     def run(self) -> None:
         name = self._call.name
         combine = _combination(self._call.args[2]) if name == "reduce" else None
+        if name in ("broadcast", "reduce") and not links.slots_for(self._call.size_bytes):
+            self._agree()  # What no buffer holds leaves no member before it reaches the last.
         if name in ("broadcast", "gather", "scatter"):
             getattr(self, f"_{name}")()
         elif combine is not None:
@@ -119,11 +100,7 @@ class _Collective:
     def _all_together(self) -> None:
         """Every result depends on every member, as on gloo, so gloo can do it."""
         call, communicator = self._call, self._communicator
-        # Compared first, because gloo aborts the process on sizes that differ.
-        marks = torch.tensor([self._mark, -self._mark], device="cpu")
-        communicator.carrier.allreduce([marks], _dist.ReduceOp.MAX).wait()
-        if marks[0] != -marks[1]:
-            raise links.Mismatch
+        self._agree()  # gloo aborts the process on sizes that differ.
         if call.name == "barrier":
             return
         substitutes = {"process_group": communicator.process_group.boxed(), "timeout": -1}
@@ -131,6 +108,13 @@ class _Collective:
         args = [substitutes.get(name, arg) for name, arg in zip(names, call.args, strict=False)]
         result = call.operator.redispatch(call.keys, *args, **call.kwargs)
         _dist.Work.unbox(result[-1] if type(result) is tuple else result).wait()
+
+    def _agree(self) -> None:
+        """Waits for every member, and checks that they have all made this call."""
+        marks = torch.tensor([self._mark, -self._mark], device="cpu")
+        self._communicator.carrier.allreduce([marks], _dist.ReduceOp.MAX).wait()
+        if marks[0] != -marks[1]:
+            raise links.Mismatch
 
     def _send(self, peer: int, tensor: Any) -> None:
         carrier, size_bytes = self._communicator.carrier, self._call.size_bytes

@@ -19,10 +19,15 @@ class Mismatch(Exception):
     """The members made different calls. NCCL checks nothing: its kernels just never finish."""
 
 
+def slots_for(size_bytes: int) -> int:
+    """How many such calls fit a link's buffer."""
+    return min(_SLOTS, _BUFFER_BYTES // max(size_bytes, 1))
+
+
 def send(carrier: Any, peer: int, tag: int, tensor: Any, size_bytes: int, mark: int) -> None:
     """`size_bytes` is the size that the tensor stands for, and `mark` identifies the call."""
     payload = tensor.data.contiguous().reshape(-1).view(torch.uint8)
-    slots = min(_SLOTS, _BUFFER_BYTES // max(size_bytes, 1))
+    slots = slots_for(size_bytes)
     for part in (torch.tensor([payload.numel(), slots, mark], device="cpu"), payload):
         carrier.send([part], peer, tag).wait()
 

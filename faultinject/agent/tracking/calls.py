@@ -26,6 +26,8 @@ class CallTracker:
         self.label = ""
         #: How many bytes of the scenario's each byte of the step's tensors stands for.
         self.magnification = 1.0
+        #: The one that the step asks NCCL for.
+        self.algorithm: str | None = None
         #: Above 0 while the rank is within `park`.
         self.parked = 0
         self._errors = errors

@@ -39,7 +39,7 @@ class Damage:
 class DeviceState:
     """A rank's GPU, and the watchdog thread that ProcessGroupNCCL has for it."""
 
-    #: From the first init under emulated NCCL on. That then acts out the fields below.
+    #: Under emulated NCCL, which acts out the fields below.
     is_emulated: bool = False
     stream_is_stalled: bool = False
     #: The next collective makes an illegal access.

@@ -25,6 +25,20 @@ def test_variable_that_cannot_be_read_counts_as_unset():
     assert (watchdog.heartbeat_s, watchdog.ends) == (480, "communicator")
 
 
+def test_debugging_in_detail_turns_a_scripts_mode_0_into_3():
+    env = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0", "TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
+
+    assert script_profile("2.13", env).watchdog.ends == "process"
+
+
+def test_value_that_torch_rejects_reaches_it():
+    env = {"TORCH_DIST_INIT_BARRIER": "true"}
+
+    assert (
+        env.items() <= scenario_variables("gloo", Settings(Stack(env=env), Timeouts()), 1).items()
+    )
+
+
 def test_scenarios_dumps_stay_in_its_own_folder_unless_it_names_a_place():
     def places(env):
         found = scenario_variables("nccl", Settings(Stack(env=env), Timeouts()), 1.0)

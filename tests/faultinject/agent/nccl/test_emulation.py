@@ -186,6 +186,14 @@ def test_debug_detail_turns_a_mismatch_into_an_exception(faultinject):
     run.expect(status="failed", symptom="mismatch", culprits=[2])
 
 
+def test_variable_that_torch_rejects_fails_init(faultinject):
+    env = {"TORCH_NCCL_BLOCKING_WAIT": "off"}
+    run = faultinject.run(train, backend="nccl-emulated", env=env)
+
+    run.expect(status="failed", symptom="setup_error")
+    assert "Invalid value for environment variable: TORCH_NCCL_BLOCKING_WAIT" in run.message
+
+
 def test_script_can_destroy_its_group_and_make_another(faultinject, tmp_path):
     def job():
         totals = []
