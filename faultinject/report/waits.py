@@ -228,7 +228,8 @@ class Moment:
         }
 
     def _wait(self, rank: int, call: RecordedCall, awaited: set[int]) -> Wait:
-        what = unguarded = None
+        what: str | None = None
+        unguarded: str | None = None
         timeout = self._timeout_of(self._attempt[rank], call)
         if call.op == "store_get":
             what = f"key {call.key!r}"

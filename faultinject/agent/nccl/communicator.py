@@ -22,7 +22,7 @@ from ..tracking.damage import Damage
 from .bootstrap import Bootstrap
 from .interconnect import Interconnect
 from .links import Inbox
-from .routes import Route
+from .routes import LinkSet
 
 #: As good as for ever, and within the milliseconds that an int holds.
 NEVER = timedelta(days=20)
@@ -83,7 +83,7 @@ class EmulatedCommunicator:
         if self.size > 1:
             self.inbox((self.index - 1) % self.size, COLLECTIVE_TAG)
 
-    def connect(self, route: Route) -> None:
+    def connect(self, route: LinkSet) -> None:
         """NCCL connects each set of links at its first use, and waits there for their far ends."""
         if route.links not in self._connected:
             for sender in route.senders:

@@ -18,7 +18,7 @@ from ..tracking.damage import Damage
 from .bootstrap import Expired, Refused
 from .communicator import SOURCE, EmulatedCommunicator
 from .group import OWN, EmulatedGroup
-from .routes import Route
+from .routes import LinkSet
 
 
 class Connector:
@@ -62,12 +62,12 @@ class Connector:
         """`ncclCommSplit`, in which those take part too that are not in the new group."""
         parent = world.communicators[OWN]
         self._splits += 1
-        self.connect(parent, Route(f"split{self._splits}", range(parent.size), ()))
+        self.connect(parent, LinkSet(f"split{self._splits}", range(parent.size), ()))
         if group:
             unique_id = f"{parent.unique_id}-{self._splits}"
             self._build(group, OWN, group.members, group.index, unique_id)
 
-    def connect(self, communicator: EmulatedCommunicator, route: Route) -> None:
+    def connect(self, communicator: EmulatedCommunicator, route: LinkSet) -> None:
         if not communicator.is_connected(route.links):
             self._block(lambda: communicator.connect(route))
 

@@ -73,7 +73,7 @@ class Enqueuer:
         group.transfers += 1
         work = self._work(group, call, communicator, group.transfers)
         links = f"{me}-to-{peer}" if call.name == "send" else f"{peer}-to-{me}"
-        route = routes.Route(links, [peer], [peer])
+        route = routes.LinkSet(links, [peer], [peer])
         if call.name == "recv":
             communicator.inbox(peer, TRANSFER_TAG)
 

@@ -30,10 +30,10 @@ def transfer(call: OperatorCall, communicator: EmulatedCommunicator, peer: int) 
 def collective(call: OperatorCall, communicator: EmulatedCommunicator, sequence: int) -> None:
     size = call.size_bytes if call.name in _SAME_SIZE else 0
     mark = zlib.crc32(repr((call.name, sequence, call.peer, size)).encode())
-    _Collective(call, communicator, mark).run()
+    _CollectiveKernel(call, communicator, mark).run()
 
 
-class _Collective:
+class _CollectiveKernel:
     """The kernel of one collective, on one member."""
 
     def __init__(self, call: OperatorCall, communicator: EmulatedCommunicator, mark: int) -> None:

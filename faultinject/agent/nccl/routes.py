@@ -17,7 +17,7 @@ _BARRIER_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Route:
+class LinkSet:
     """A set of links, as one member sees it. The numbers are places in the communicator."""
 
     links: str
@@ -48,20 +48,20 @@ def tuned(call: OperatorCall, interconnect: Interconnect, rules: AlgorithmProfil
 
 def route_of(
     call: OperatorCall, algorithm: str, interconnect: Interconnect, rules: AlgorithmProfile
-) -> Route:
+) -> LinkSet:
     me, size, root = interconnect.index, interconnect.size, call.peer
     everyone = range(size)
     others = [each for each in everyone if each != me]
     if call.name == "all_to_all":
-        return Route(MESH, everyone, others, others)
+        return LinkSet(MESH, everyone, others, others)
     if call.name in ("gather", "scatter"):
         peers = others if me == root else [root]
         receives = (me == root) == (call.name == "gather")
-        return Route(f"{call.name}-{root}", everyone, peers, peers if receives else ())
+        return LinkSet(f"{call.name}-{root}", everyone, peers, peers if receives else ())
     if algorithm == "tree":
         is_known = interconnect.host_count == size < len(rules.trees)
-        return Route(algorithm, everyone, rules.trees[size][me] if is_known else others)
+        return LinkSet(algorithm, everyone, rules.trees[size][me] if is_known else others)
     before, after = (me - 1) % size, (me + 1) % size
     # A broadcast or a reduce cuts the ring open, just before the rank at which it starts.
     first = {"broadcast": root, "reduce": (root + 1) % size}.get(call.name)
-    return Route(algorithm, everyone, [before] * (me != first) + [after] * (after != first))
+    return LinkSet(algorithm, everyone, [before] * (me != first) + [after] * (after != first))
