@@ -14,7 +14,7 @@ from ..protocol.plan import PLAN_VARIABLE, Plan
 from . import boot
 from .hooks import functions
 from .rank import Rank
-from .system import resolver
+from .system import resolver, sockets
 
 #: Long enough for a peer to notice that the connections have closed, before torchrun ends it.
 _EXIT_S = 0.5
@@ -30,7 +30,7 @@ def main(entry: str, *arguments: str) -> None:
     if entry == "play":
         from .player import play
 
-        is_hasty = rank.plan.backend == "nccl-emulated" and "TORCHELASTIC_RUN_ID" in os.environ
+        is_hasty = rank.plan.backend != "nccl" and "TORCHELASTIC_RUN_ID" in os.environ
         with resolver.without_dns(), _brief_exit(rank) if is_hasty else contextlib.nullcontext():
             play(rank)
     else:
@@ -39,7 +39,7 @@ def main(entry: str, *arguments: str) -> None:
 
 @contextlib.contextmanager
 def _brief_exit(rank: Rank) -> Iterator[None]:
-    """Unloading torch can outlast a scaled watchdog's pause, and torchrun would hear too late."""
+    """Unloading torch can outlast a scaled timeout or pause, and the others would hear too late."""
     code = 0
     try:
         yield
@@ -49,6 +49,9 @@ def _brief_exit(rank: Rank) -> Iterator[None]:
         code = 1
         sys.excepthook(type(error), error, error.__traceback__)
     rank.leave()
+    if rank.plan.backend == "gloo":
+        time.sleep(_EXIT_S)
+        sockets.shut(None)  # gloo's connections close as torch unloads.
     time.sleep(_EXIT_S)
     os._exit(code)
 

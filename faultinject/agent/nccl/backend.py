@@ -16,6 +16,7 @@ from ...protocol.plan import Plan
 from ...protocol.profile import BackendProfile, backend_key, backend_name, brought_up_to_date
 from ...protocol.record import NO_PEER, JournalWriter
 from ..backend import Arguments, CollectiveBackend, OperatorCall
+from ..effects import EFFECTS
 from ..system.patching import Original, wrap
 from ..tracking.calls import CallTracker
 from ..tracking.damage import Damage, DeviceState
@@ -87,7 +88,10 @@ class EmulatedNccl:
         self._connector = connector = Connector(
             plan, profile, calls, self._damage, is_restarted=is_restarted
         )
-        monitor = EmulatedMonitor(profile.watchdog, plan.wording, world, device, calls)
+        is_cut = any(EFFECTS[each.kind].private_network == "needs" for each in plan.strikes)
+        monitor = EmulatedMonitor(
+            profile.watchdog, plan.wording, world, device, calls, has_network_fault=is_cut
+        )
         self._monitors.append(monitor)
         self._watchdog = watchdog = EmulatedWatchdog(
             profile.watchdog, plan.wording, monitor, world.index, device

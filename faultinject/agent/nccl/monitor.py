@@ -30,7 +30,11 @@ class EmulatedMonitor:
         world: EmulatedGroup,
         device: DeviceState,
         calls: CallTracker,
+        *,
+        has_network_fault: bool,
     ) -> None:
+        """Only a store that is reached and does not answer is known to hold anything up."""
+        self._has_network_fault = has_network_fault
         self._rules = rules
         self._wording = wording
         self._rank, self._prefix = world.index, world.prefix
@@ -61,6 +65,8 @@ class EmulatedMonitor:
     def waits_for_store(self) -> bool:
         asked_at = self._asked_at
         patience_s = max(self._rules.dump_poll_s - self._look_s, _SLOWEST_ANSWER_S)
+        if self._has_network_fault:
+            return False
         return asked_at is not None and time.monotonic() > asked_at + patience_s
 
     def is_idle(self) -> bool:
@@ -71,8 +77,9 @@ class EmulatedMonitor:
 
     def signal_dump(self) -> None:
         """On the watchdog's thread. An unanswered question holds the store's one connection."""
-        with contextlib.suppress(RuntimeError), self._calls.unrecorded():
-            self._store.set(_DUMP_KEY, str(self._rank))
+        sender = threading.Thread(target=self._set_key, daemon=True)
+        sender.start()
+        sender.join(_SLOWEST_ANSWER_S if self._has_network_fault else None)
         self._has_signalled = True
 
     def stop(self) -> None:
@@ -113,6 +120,11 @@ class EmulatedMonitor:
                 self._dump(line, "collective timeout or exception")
                 return
             self._is_dumping = False
+
+    def _set_key(self) -> None:
+        with contextlib.suppress(RuntimeError), self._calls.unrecorded():
+            if (store := self._store) is not None:
+                store.set(_DUMP_KEY, str(self._rank))
 
     def _sender(self) -> str | None:
         """Who has asked for a dump, in the log's words."""

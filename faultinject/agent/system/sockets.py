@@ -19,7 +19,8 @@ def closed_port() -> int:
     return int(holder.getsockname()[1])
 
 
-def shut(port: int) -> None:
+def shut(port: int | None) -> None:
+    """None is every port."""
     for connection in _connections_to(port).values():
         with connection, contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
@@ -47,7 +48,7 @@ def _relay(source: socket.socket, target: socket.socket, after_s: float) -> None
         target.shutdown(socket.SHUT_RDWR)
 
 
-def _connections_to(port: int) -> dict[int, socket.socket]:
+def _connections_to(port: int | None) -> dict[int, socket.socket]:
     """Duplicates of the TCP sockets whose far end is the port, by their own descriptors."""
     found: dict[int, socket.socket] = {}
     for fd in [int(name) for name in os.listdir("/proc/self/fd")]:
@@ -55,7 +56,10 @@ def _connections_to(port: int) -> dict[int, socket.socket]:
             is_duplicate = fd in (each.fileno() for each in found.values())
             if not is_duplicate and os.readlink(f"/proc/self/fd/{fd}").startswith("socket:"):
                 connection = unless_kept.enter_context(socket.socket(fileno=os.dup(fd)))
-                if connection.family != socket.AF_UNIX and connection.getpeername()[1] == port:
+                if connection.family != socket.AF_UNIX and port in (
+                    connection.getpeername()[1],
+                    None,
+                ):
                     found[fd] = connection
                     unless_kept.pop_all()
     return found
