@@ -43,7 +43,7 @@ def test_restarted_rank_fetches_the_old_id_and_is_refused():
 def test_restarted_gloo_job_reads_the_old_addresses():
     run = hangsim.run(job(ranks_per_node=3, backend="gloo"))
 
-    assert (run.status != "completed", run.restarts, run.recovered_at_s) == (True, 1, None)
+    assert (run.status, run.restarts, run.recovered_at_s) == ("failed", 1, None)
     assert names_the_cure(run)
 
 

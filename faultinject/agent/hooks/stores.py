@@ -72,4 +72,8 @@ def _connect(original: Original, *args: Any, **kwargs: Any) -> Any:
     if rank.plan.prefixes_keys:
         count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return sys.modules["torch.distributed"].PrefixStore(f"/worker/attempt_{count}", store)
+    if has_agents and rank.plan.scripted and rank.plan.backend == "gloo" and rank.identity.attempt:
+        from .leftovers import with_old_addresses  # It imports torch.
+
+        return with_old_addresses(store, rank.identity.number)
     return store
