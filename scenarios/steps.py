@@ -211,7 +211,7 @@ def walk(steps: Sequence[Step], path: Path = ("program",)) -> Iterator[tuple[Pat
             yield from walk(step.body, (*path, index, "body"))
 
 
-def is_drawn(steps: Sequence[Step]) -> bool:
+def has_random_durations(steps: Sequence[Step]) -> bool:
     """Whether one of these steps, or of those inside them, has a random duration."""
     return any(isinstance(getattr(step, "takes", None), Spread) for _, step in walk(steps))
 

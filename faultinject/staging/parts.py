@@ -18,7 +18,7 @@ from hangsim.scenarios.steps import (
     StoreCall,
     Transfer,
     Work,
-    is_drawn,
+    has_random_durations,
     repeats_after_restart,
 )
 
@@ -41,7 +41,9 @@ class Parts:
         self._steps = dict(walk(scenario.program))
         self._numbers = {path: number for number, path in enumerate(self._steps)}
         self._durations = (
-            dict(random_durations(scenario, shrunk.kept)) if is_drawn(scenario.program) else {}
+            dict(random_durations(scenario, shrunk.kept))
+            if has_random_durations(scenario.program)
+            else {}
         )
 
     def files(self) -> dict[str, bytes]:

@@ -26,7 +26,7 @@ from hangsim.scenarios.steps import (
     Spread,
     Transfer,
     Work,
-    is_drawn,
+    has_random_durations,
 )
 
 from ..agent.effects import EFFECTS
@@ -227,7 +227,7 @@ def _named(scenario: Scenario) -> Iterator[int]:
 
 def _slowest(scenario: Scenario) -> Iterator[int]:
     """The rank with the longest random duration is the likeliest to trip a timeout."""
-    if is_drawn(scenario.program):
+    if has_random_durations(scenario.program):
         for _, iterations in random_durations(scenario, None):
             longest = max(iterations, key=max)
             yield longest.index(max(longest))
@@ -289,7 +289,7 @@ def _with_shorter_loops(scenario: Scenario, notes: list[str]) -> Scenario:
         or scenario.timeouts.job
         or any(fault.after is not None for fault in scenario.faults)
         or any(isinstance(step, Loop) and step.ranks is not None for step in steps)
-        or is_drawn(scenario.program)
+        or has_random_durations(scenario.program)
     ):
         return scenario
     cued = [fault.nth for fault in scenario.faults if any(matches(fault, s) for s in steps)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from hangsim.experiments.advice import round_up, timeout_keys
 from hangsim.scenarios import Scenario, Settings, Timeout, format_duration, walk
-from hangsim.scenarios.steps import is_drawn
+from hangsim.scenarios.steps import has_random_durations
 from hangsim.simulator.studies.odds import Chance, Odds
 from hangsim.simulator.studies.stopwatch import (
     LongestWait,
@@ -40,7 +40,9 @@ class Health:
         self.completes = self.run.status == "completed"
         if self.settings.job:
             self.waits[self.settings.job] = LongestWait(self.run.ended_at_s, "the whole job", None)
-        self.odds = Odds(scenario) if self.completes and is_drawn(scenario.program) else None
+        self.odds = (
+            Odds(scenario) if self.completes and has_random_durations(scenario.program) else None
+        )
         self.timeouts = list(dict.fromkeys(self._in_force()))
 
     @cached_property

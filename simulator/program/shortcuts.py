@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hangsim.scenarios import Scenario, Step
-from hangsim.scenarios.steps import is_drawn
+from hangsim.scenarios.steps import has_random_durations
 
 from ..time.arrays import Action
 from .durations import Durations
@@ -55,6 +55,6 @@ class Shortcuts:
                 legs = []
                 continue
             legs = [(Leg(self._lockstep, step, loops), ends[index]), *legs]
-            if is_drawn([step]):
+            if has_random_durations([step]):
                 crossings[index] = Crossing(self._lockstep, self._program, self._faults, legs)
         return crossings
