@@ -17,8 +17,8 @@ from hangsim.scenarios.steps import (
     Work,
 )
 
-from ..c10d.group import member_table
-from ..c10d.nccl.communicator import slots_for
+from ...c10d.group import member_table
+from ...c10d.nccl.communicator import slots_for
 from .rehearsal import drains
 
 _FEWEST_ITERATIONS = 3

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..time.arrays import Floats
+from ...time.arrays import Floats
 from .laws import Law
 
 

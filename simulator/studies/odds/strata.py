@@ -13,7 +13,7 @@ import numpy as np
 
 from hangsim.scenarios.steps import Spread
 
-from ..time.arrays import Floats
+from ...time.arrays import Floats
 from .laws import hazard_above, score_of
 from .patterns import Times
 from .rehearsal import Move

@@ -6,7 +6,7 @@ import numpy as np
 
 from hangsim.scenarios.steps import Spread
 
-from ..time.arrays import Ints, unique
+from ...time.arrays import Ints, unique
 from .patterns import Pattern, RingPattern, Times
 from .rehearsal import Joins, Leaves, Move, Occasion, Syncs, UsesKey, Visit, Works
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from hangsim.scenarios import Timeout
 
-from ..c10d.streams import LAUNCH_QUEUE
-from ..time.arrays import Floats, Ints, unique
+from ...c10d.streams import LAUNCH_QUEUE
+from ...time.arrays import Floats, Ints, unique
 from .arrivals import Arrival, Crowd
 from .lineage import Gathering, Lineage, TangledError
 from .patterns import Hub, Pattern, RingPattern

@@ -18,7 +18,7 @@ import numpy as np
 from hangsim.scenarios import Timeout
 from hangsim.scenarios.steps import Spread
 
-from ..time.arrays import Floats, Ints, Mask
+from ...time.arrays import Floats, Ints, Mask
 from .hazards import CERTAIN, NO_HAZARD, Hazard, hazard_of
 from .laws import hazard_above, score_of
 from .patterns import BarrierPattern, Times

@@ -20,19 +20,19 @@ from hangsim.scenarios.steps import (
     calls_wait,
 )
 
-from ..c10d.channel import Channel
-from ..c10d.gate import Gate
-from ..c10d.gloo.context import Pairs
-from ..c10d.keys import Key
-from ..c10d.nccl.communicator import Communicator
-from ..c10d.waits import Place, Waits
-from ..program.interpreter import Program
-from ..simulation import play
-from ..time.arrays import Action, Floats, Ints, split
-from ..time.clock import seconds
+from ...c10d.channel import Channel
+from ...c10d.gate import Gate
+from ...c10d.gloo.context import Pairs
+from ...c10d.keys import Key
+from ...c10d.nccl.communicator import Communicator
+from ...c10d.waits import Place, Waits
+from ...program.interpreter import Program
+from ...simulation import play
+from ...time.arrays import Action, Floats, Ints, split
+from ...time.clock import seconds
+from ..stopwatch import Patience
 from . import patterns
 from .patterns import Pattern
-from .stopwatch import Patience
 
 Visit = tuple[int, ...]
 """One iteration of one step: each loop's place in `walk` and its iteration, then the step's place.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..c10d.gate import Rule
-from ..c10d.gloo import rounds
-from ..c10d.nccl.communicator import Kernel
-from ..cluster import routes
+from ...c10d.gate import Rule
+from ...c10d.gloo import rounds
+from ...c10d.nccl.communicator import Kernel
+from ...cluster import routes
 
 Times = NDArray[np.floating[Any]]
 

@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from ..time.arrays import Floats
+from ...time.arrays import Floats
 
 _STEP = 0.05
 _HALF = 240

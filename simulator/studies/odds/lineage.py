@@ -15,7 +15,7 @@ import numpy as np
 
 from hangsim.scenarios.steps import Spread
 
-from ..time.arrays import Floats, Ints, Mask, all_in_row, distinct
+from ...time.arrays import Floats, Ints, Mask, all_in_row, distinct
 from .arrivals import Arrival, Crowd, Term, Terms
 
 _MOST_KINDS = 24
