@@ -16,7 +16,7 @@ from ..options import (
 )
 from ..output import report
 
-_ADVICE_BUDGET_S = 1.5
+_ADVICE_BUDGET_S = 1.0
 
 
 def simulate(
