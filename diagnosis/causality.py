@@ -40,6 +40,8 @@ class ErrorStamp(NamedTuple):
     """Whether the engine knows that the rank failed by itself, whatever the symptom."""
     is_hearsay: bool = False
     """Whether a launcher said it of the rank, after the fact."""
+    is_watchdogs: bool = False
+    """Whether it is a timeout that NCCL's watchdog logged."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,13 @@ class ErrorOrder:
         """
         in_order = sorted(errors, key=lambda error: error.at)
         first = in_order[0]
-        if first.rank is not None:
+        if first.is_watchdogs:
+            # A real watchdog only polls, so a store's timeout that falls due with its own is
+            # reported first. Where the stamps are this near, their order is the machine's load.
+            near = [each for each in in_order if each.at <= first.at + self.slack_s]
+            if stores := [each for each in near if each.symptom == "store_timeout"]:
+                first, in_order = stores[0], stores
+        elif first.rank is not None:
             near = [each for each in in_order if self.may_echo(first.symptom, first.at, each.at)]
             if causes := [each for each in near if self._may_be_cause(each, near)]:
                 first, in_order = causes[0], causes

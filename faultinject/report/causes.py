@@ -28,7 +28,11 @@ class Cause:
     @property
     def stamp(self) -> ErrorStamp:
         rank = self.process.rank if self.process else None
-        return ErrorStamp(self.error.time, self.error.symptom, rank, is_hearsay=self.is_hearsay)
+        error = self.error
+        is_watchdogs = error.is_logged and error.symptom == "collective_timeout"
+        return ErrorStamp(
+            error.time, error.symptom, rank, is_hearsay=self.is_hearsay, is_watchdogs=is_watchdogs
+        )
 
 
 def first_error(attempt: Attempt, cancelled: tuple[float, str] | None) -> Cause | None:

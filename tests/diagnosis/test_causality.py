@@ -1,3 +1,5 @@
+import pytest
+
 from hangsim.diagnosis import LOGGED, SIMULATED, SUPERVISED, ErrorStamp
 
 
@@ -32,3 +34,9 @@ def test_simulators_order_within_an_instant_is_kept():
 def test_logs_show_no_order_within_a_second():
     assert not LOGGED.is_later(1)
     assert LOGGED.is_later(2)
+
+
+@pytest.mark.parametrize(("later_s", "first"), [(0.02, 1), (2.0, 0)])
+def test_store_timeout_that_falls_due_with_the_watchdogs_comes_first(later_s, first):
+    logged = ErrorStamp(10.0, "collective_timeout", 0, is_watchdogs=True)
+    assert SUPERVISED.first([logged, ErrorStamp(10.0 + later_s, "store_timeout", 1)]) == first
