@@ -1,10 +1,12 @@
 """What a scenario or a test expects of a Run, and the words for how a job can end."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
 
+from .errors import quoted
 from .fields import Duration, Model, Natural, spelled, squashed
 from .ranks import RankSet
 
@@ -32,10 +34,29 @@ def _culprits(value: object) -> object:
     return [] if squashed(value) in ("none", "[]") else value
 
 
+def _code(value: object) -> int:
+    text = str(value).strip()
+    if not (re.fullmatch(r"[-+]?\d{1,3}", text) and -64 <= int(text) <= 255):
+        raise ValueError(f"{quoted(value)} is not an exit code. Try 42, or -9 for SIGKILL.")
+    return int(text)
+
+
+def _exit_codes(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(RankSet.parse(ranks)): _code(code) for ranks, code in value.items()}
+    listed = re.split(r"[,\s]+", value.strip()) if isinstance(value, str) else value
+    codes = [_code(each) for each in (listed if isinstance(listed, list | tuple) else [listed])]
+    if not codes:
+        raise ValueError("this names no code. Try 42, or [0, -9] for a code of each rank.")
+    return codes[0] if len(codes) == 1 else codes
+
+
 class Expectation(Model):
     """Keys left out are not checked. `symptom: null` expects that the job reports no error.
 
-    `detected_within` and `ended_within` count from the first fault, else from the start.
+    Each `_within` counts from the first fault, else from the start. `steps_lost` is the most
+    optimizer steps that may be done twice. `exit_codes` is one for all ranks, a list with one for
+    each, or a map from some ranks to theirs.
     """
 
     status: Annotated[Status, spelled(Status, "a status")] | None = None
@@ -44,6 +65,11 @@ class Expectation(Model):
     restarts: Natural | None = None
     detected_within: Duration | None = None
     ended_within: Duration | None = None
+    recovered_within: Duration | None = None
+    steps_lost: Natural | None = None
+    exit_codes: Annotated[int | list[int] | dict[str, int], BeforeValidator(_exit_codes)] | None = (
+        None
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -16,6 +16,7 @@ from .fields import (
     Natural,
     Ranks,
     Size,
+    choose,
     spelled,
     squashed,
     tagged,
@@ -28,30 +29,74 @@ from .units import format_duration, format_size
 __all__ = [
     "CudaError",
     "Delay",
+    "DiskFull",
     "Error",
     "Exit",
     "Fault",
     "Freeze",
     "Hang",
+    "HoldGil",
     "KernelHang",
     "Kill",
+    "Nan",
+    "NodeLoss",
     "Oom",
     "Partition",
     "ShmQuota",
+    "Signal",
     "Skip",
     "SlowLink",
+    "StorageStall",
     "StoreLoss",
     "StoreStall",
+    "TornWrite",
     "WatchdogStall",
 ]
 
 CudaErrorKind = Literal["assert", "ecc", "unhandled", "illegal_access"]
+SignalTarget = Literal["rank", "launcher", "all"]
 
-_TRIGGER_WORDS = {squashed(word): word for word in (*OPS, "rendezvous")}
+#: Signals that end a process which does not handle them, with their numbers on Linux.
+SIGNALS = {
+    "HUP": 1,
+    "INT": 2,
+    "QUIT": 3,
+    "ABRT": 6,
+    "BUS": 7,
+    "KILL": 9,
+    "USR1": 10,
+    "SEGV": 11,
+    "USR2": 12,
+    "ALRM": 14,
+    "TERM": 15,
+    "XCPU": 24,
+}
+
+_TRIGGERS = ("at", "after", "optimizer_step")
+TRIGGER_WORDS = (*OPS, "rendezvous", "dataloader", "file")
+_TRIGGER_WORDS = {squashed(word): word for word in TRIGGER_WORDS}
 
 
 def _group(value: object) -> str:
     return value if isinstance(value, str) else str(RankSet.parse(value))
+
+
+def _signal(value: object) -> str:
+    """`TERM`, `sigterm`, `15` and `signal.SIGTERM` are one signal."""
+    by_number = {str(number): name for name, number in SIGNALS.items()}
+    word = str(getattr(value, "name", value)).strip().upper().removeprefix("SIG")
+    return choose(by_number.get(word, word), SIGNALS, "a signal that ends a process")
+
+
+def _fraction(value: object) -> float:
+    text = str(value).strip()
+    try:
+        fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        fraction = -1
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"{quoted(value)} is not a fraction from 0 to 1. Try 0.5 or 50%.")
+    return fraction
 
 
 class Fault(Model):
@@ -59,7 +104,8 @@ class Fault(Model):
 
     `at` strikes just before the rank's `nth` step with that op or name, within `group` if one is
     given: a group's name in a scenario, a set of ranks in a script. With `repeat` it also strikes
-    before every later such step, and again after each restart.
+    before every later such step, and again after each restart. In a script, `attempt` keeps it to
+    one attempt: 2 is the first restart.
     """
 
     needs_nccl: ClassVar[bool] = False
@@ -73,10 +119,11 @@ class Fault(Model):
     after: Duration | None = None
     optimizer_step: Natural | None = None
     repeat: bool = False
+    attempt: Count | None = None
 
     @model_validator(mode="after")
     def _one_trigger(self) -> "Fault":
-        given = [key for key in ("at", "after", "optimizer_step") if getattr(self, key) is not None]
+        given = [key for key in _TRIGGERS if getattr(self, key) is not None]
         if len(given) > 1:
             raise Mistake((given[1],), f"{' and '.join(given)} are both triggers. Keep one.")
         if self.at is None and (self.nth != 1 or self.group is not None):
@@ -86,14 +133,14 @@ class Fault(Model):
 
     @property
     def at_op(self) -> str | None:
-        """The op (or `rendezvous`) that `at` spells, if it spells one."""
+        """The op (or `rendezvous`, `dataloader` or `file`) that `at` spells, if it spells one."""
         return _TRIGGER_WORDS.get(squashed(self.at))
 
     def __str__(self) -> str:
         """The fault as `--fault` takes it."""
         words = [self.fault]
         for key, value in self.model_dump(exclude_defaults=True, exclude={"fault"}).items():
-            if key in ("after", "duration"):
+            if key in ("after", "duration", "grace"):
                 value = format_duration(value)
             elif key in ("size", "bandwidth"):
                 value = format_size(value) + ("/s" if key == "bandwidth" else "")
@@ -121,6 +168,31 @@ class Freeze(Fault):
     duration: Duration | None = None
 
 
+class HoldGil(Fault):
+    """The rank is stuck in C with the GIL held, so that its Python threads stop too."""
+
+    fault: Literal["hold_gil"] = "hold_gil"
+    duration: Duration | None = None
+
+
+class Signal(Fault):
+    """A preemption: this signal, and SIGKILL after `grace` if one is given.
+
+    It goes `to` the rank, to its launcher, or to `all` of its node: the launcher and every rank.
+    """
+
+    fault: Literal["signal"] = "signal"
+    name: Annotated[str, BeforeValidator(_signal)] = "TERM"
+    grace: Duration | None = None
+    to: Annotated[SignalTarget, spelled(SignalTarget, "one that a signal goes to")] = "rank"
+
+
+class NodeLoss(Fault):
+    """The rank dies with its node's other ranks and launcher."""
+
+    fault: Literal["node_loss"] = "node_loss"
+
+
 class Kill(Fault):
     """The rank gets SIGKILL."""
 
@@ -144,6 +216,12 @@ class Skip(Fault):
     """The rank leaves the step out."""
 
     fault: Literal["skip"] = "skip"
+
+
+class Nan(Fault):
+    """The rank puts a NaN into its tensor before the call."""
+
+    fault: Literal["nan"] = "nan"
 
 
 class Oom(Fault):
@@ -209,6 +287,37 @@ class StoreStall(Fault):
     duration: Duration | None = None
 
 
+class StorageFault(Fault):
+    """Strikes the first write of a checkpoint from its trigger on: by default `at=checkpoint`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _at_checkpoint(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and all(given.get(key) is None for key in _TRIGGERS):
+            return {**given, "at": "checkpoint"}
+        return given
+
+
+class TornWrite(StorageFault):
+    """The rank is killed when it has written this `fraction` of a file."""
+
+    fault: Literal["torn_write"] = "torn_write"
+    fraction: Annotated[float, BeforeValidator(_fraction)] = 0.5
+
+
+class DiskFull(StorageFault):
+    """The rank gets ENOSPC from a write."""
+
+    fault: Literal["disk_full"] = "disk_full"
+
+
+class StorageStall(StorageFault):
+    """The rank waits in a write: for `duration`, or for good."""
+
+    fault: Literal["storage_stall"] = "storage_stall"
+    duration: Duration | None = None
+
+
 _AnyFault = (
     Delay
     | Hang
@@ -226,6 +335,13 @@ _AnyFault = (
     | SlowLink
     | StoreLoss
     | StoreStall
+    | HoldGil
+    | Signal
+    | NodeLoss
+    | Nan
+    | TornWrite
+    | DiskFull
+    | StorageStall
 )
 FAULTS: tuple[str, ...] = tuple(kind.model_fields["fault"].default for kind in get_args(_AnyFault))
 

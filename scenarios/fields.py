@@ -21,15 +21,18 @@ from .units import parse_bandwidth, parse_duration, parse_size
 class Model(BaseModel):
     """Immutable, and strict about keys: a typo must not silently become a default."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
-            if key not in cls.model_fields:
+            if key not in keys:
                 if given[key] is None and str(key)[:1].isdigit():
                     raise Mistake(
                         (key,),
@@ -38,9 +41,15 @@ class Model(BaseModel):
                     )
                 owner = given.get("op") or given.get("fault")
                 within = f" for {owner}" if isinstance(owner, str) else ""
-                problem = f"unknown key {quoted(key)}{within}. {way_out(key, cls.model_fields)}"
+                problem = f"unknown key {quoted(key)}{within}. {way_out(key, keys)}"
                 raise Mistake((key,), problem)
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: _encodable(value) for key, value in given.items() if value is not None}
+
+
+def _encodable(value: object) -> object:
+    """Half of an emoji, or a byte that is not UTF-8, could not be written to a Run's JSON."""
+    is_text = isinstance(value, str) and not value.isascii()
+    return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", str(value)) if is_text else value
 
 
 def squashed(word: object) -> str:

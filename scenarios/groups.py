@@ -1,12 +1,13 @@
 """Process groups: one set of ranks, or a family that divides the world."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Discriminator, PlainSerializer, Tag
 
-from .fields import Count, Model, Ranks
+from .fields import Count, Model, Ranks, spelled
 from .ranks import RankSet
 
 
@@ -33,6 +34,27 @@ GroupSpec = Annotated[
     Annotated[_OneGroup, Tag("<one>")] | Annotated[Family, Tag("<family>")],
     Discriminator(lambda value: "<family>" if isinstance(value, Mapping | Family) else "<one>"),
 ]
+
+
+Dimension = Literal["tp", "cp", "ep", "dp", "pp"]
+Degree = Annotated[
+    Annotated[Count, Tag("<count>")]
+    | Annotated[Literal["auto"], spelled(Literal["auto"], "a size"), Tag("<auto>")],
+    Discriminator(lambda value: "<auto>" if str(value).isalpha() else "<count>"),
+]
+Parallel = dict[Annotated[Dimension, spelled(Dimension, "a kind of parallelism")], Degree]
+
+
+def families(parallel: Parallel, world_size: int) -> dict[str, Family]:
+    """The groups of a device mesh. The first dimension varies fastest."""
+    given = math.prod(size for size in parallel.values() if size != "auto")
+    found: dict[str, Family] = {}
+    stride = 1
+    for name, size in parallel.items():
+        members = world_size // given if size == "auto" else size
+        found[name] = Family(size=members, stride=stride)
+        stride *= members
+    return found
 
 
 @dataclass(frozen=True)

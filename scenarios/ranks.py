@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+import sys
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import chain, cycle
+from operator import mul, sub
 from typing import TYPE_CHECKING, Any
 
 from .errors import quoted
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 MAX_RANKS = 2**20
 
 _WIDEST_MOTIF = 64
-_ITEM = re.compile(r"(\d{1,9})(?:\s*-\s*(\d{1,9})(?:\s*:\s*(\d{1,9}))?)?")
+_ITEM = re.compile(r"(\d{1,9})(?:\.0|\s*-\s*(\d{1,9})(?:\s*:\s*(\d{1,9}))?)?")
 
 
 class RankSet:
@@ -66,18 +68,23 @@ class RankSet:
 
     @classmethod
     def union(cls, sets: Iterable[RankSet]) -> RankSet:
-        edges: list[int] = []
-        for start, stop in sorted(chain.from_iterable(ranks.runs for ranks in sets)):
-            if edges and start <= edges[-1]:
-                edges[-1] = max(edges[-1], stop)
-            else:
-                edges += (start, stop)
-        return cls.from_edges(edges)
+        filled = [ranks._edges for ranks in sets if ranks]
+        if len(filled) < 2:
+            return cls.from_edges(*filled or [()])
+        starts, stops = (sorted(chain.from_iterable(e[n::2] for e in filled)) for n in (0, 1))
+        gaps = (gap for gap in zip(stops, starts[1:], strict=False) if gap[0] < gap[1])
+        return cls.from_edges((starts[0], *chain.from_iterable(gaps), stops[-1]))
 
     @property
     def runs(self) -> list[tuple[int, int]]:
         """Each run of neighbouring ranks, as start and stop."""
         return list(zip(self._edges[::2], self._edges[1::2], strict=True))
+
+    @property
+    def bits(self) -> int:
+        """A bit for each rank: intersections then cost microseconds at any cluster size."""
+        lengths = map(sub, self._edges, (0, *self._edges))
+        return int("0" + "".join(map(mul, cycle("01"), lengths))[::-1], 2)
 
     @property
     def first(self) -> int:
@@ -111,10 +118,16 @@ class RankSet:
         return RankSet.union((self, other))
 
     def __and__(self, other: RankSet) -> RankSet:
-        return self._select(other, lambda mine, theirs: mine and theirs)
+        few, many = sorted((self._edges, other._edges), key=len)
+        edges: list[int] = []
+        for start, stop in zip(few[::2], few[1::2], strict=True):
+            # After an odd number of edges, a run is open.
+            first, end = bisect_right(many, start), bisect_left(many, stop)
+            edges += (start,) * (first % 2) + many[first:end] + (stop,) * (end % 2)
+        return RankSet.from_edges(edges)
 
     def __sub__(self, other: RankSet) -> RankSet:
-        return self._select(other, lambda mine, theirs: mine and not theirs)
+        return self & RankSet.from_edges((-1, *other._edges, sys.maxsize))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RankSet) and self._edges == other._edges
@@ -146,17 +159,6 @@ class RankSet:
                 items.append(str(start) if stop == start + 1 else f"{start}-{stop - 1}")
             index += width * max(repeats, 1)
         return ",".join(items)
-
-    def _select(self, other: RankSet, keep: Callable[[bool, bool], bool]) -> RankSet:
-        mine, theirs = set(self._edges), set(other._edges)
-        in_mine = in_theirs = False
-        edges: list[int] = []
-        for edge in sorted(mine | theirs):
-            in_mine ^= edge in mine
-            in_theirs ^= edge in theirs
-            if keep(in_mine, in_theirs) != len(edges) % 2:
-                edges.append(edge)
-        return RankSet.from_edges(edges)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:

@@ -108,7 +108,9 @@ class Settings:
 
     def timeout_set_by(self, step: Step) -> Timeout | None:
         if isinstance(step, NewGroup):
-            return self.group_timeout(step.group, step.timeout)
+            own = self.stack.model_copy(update={"backend": step.backend})
+            settings = Settings(own, self._timeouts) if step.backend else self
+            return settings.group_timeout(step.group, step.timeout)
         if isinstance(step, SetTimeout):
             return self.changed_timeout(step.group, step.timeout)
         return self.monitored_barrier(step.timeout) if isinstance(step, MonitoredBarrier) else None
@@ -117,6 +119,11 @@ class Settings:
     def unused_variables(self) -> list[str]:
         """Those that this release ignores or misreads, or that the model does not know."""
         return self._variables.misread + self._variables.unused
+
+    def is_modelled(self, name: str) -> bool:
+        """Whether the variable matters to some stack, under this name or with its other prefix."""
+        known = {*_READ_BY_SOME_STACK, *self._variables.consulted, _SHUTDOWN_TIMEOUT}
+        return not {name, f"TORCH_{name}"}.isdisjoint({*known, "TORCH_NCCL_ASYNC_ERROR_HANDLING"})
 
     def why_unused(self, name: str) -> str:
         torch, prefix = self.stack.torch, self.facts.variable_prefix

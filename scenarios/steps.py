@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from .errors import Mistake, Path, quoted
-from .fields import Duration, Limit, Model, Natural, Ranks, Size, choose, spelled, tagged
+from .fields import Count, Duration, Limit, Model, Natural, Ranks, Size, choose, spelled, tagged
+from .pytorch.schedules import ScheduleName
 
 DTYPE_BYTES = {
     "float32": 4,
@@ -23,6 +24,7 @@ _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "fp16": "float16", "bf16
 _Z_OF_P99 = 2.3263478740408408
 
 Algorithm = Literal["ring", "tree"]
+GroupBackend = Literal["nccl", "gloo"]
 
 
 def _dtype(word: object) -> str:
@@ -95,6 +97,7 @@ class NewGroup(BaseStep):
     op: Literal["new_group"]
     group: str
     timeout: Limit | None = None
+    backend: Annotated[GroupBackend, spelled(GroupBackend, "a group's backend")] | None = None
 
 
 class SetTimeout(BaseStep):
@@ -116,6 +119,9 @@ class Checkpoint(BaseStep):
 
     op: Literal["checkpoint"]
     takes: Takes = 0.0
+    is_async: bool = Field(
+        False, alias="async", description="Written in the background, and usable once done."
+    )
 
 
 class Loop(BaseStep):
@@ -143,12 +149,18 @@ class Collective(Communication):
 
     op: Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"]
     algorithm: Annotated[Algorithm, spelled(Algorithm, "an algorithm")] | None = None
+    uneven: bool = Field(False, description="Whether an all_to_all's size may differ by rank.")
+
+
+RootedOp = Literal["broadcast", "reduce", "gather", "scatter"]
+ROOTED = get_args(RootedOp)
+"""A rank can finish one of these, and go on, while others are still in it."""
 
 
 class Rooted(Communication):
     """A collective to or from `root`: by default, the group's first member."""
 
-    op: Literal["broadcast", "reduce", "gather", "scatter"]
+    op: RootedOp
     root: Natural | None = None
     algorithm: (
         Annotated[Literal["ring"], spelled(Literal["ring"], "this op's algorithm")] | None
@@ -160,6 +172,41 @@ class Transfer(Communication):
 
     op: Literal["send", "recv"]
     peer: Annotated[int | Literal["next", "previous"], BeforeValidator(_peer)]
+
+
+class Pass(NamedTuple):
+    """One microbatch going through one stage of a pipeline, forward or backward."""
+
+    recv: Transfer
+    work: Work
+    send: Transfer
+
+
+class Pipeline(Communication):
+    """One step of a pipeline whose stages are the group's members. `size` is one activation's."""
+
+    op: Literal["pipeline"]
+    schedule: Annotated[ScheduleName, spelled(ScheduleName, "a schedule")] = "1f1b"
+    microbatches: Annotated[Count, Field(le=4096)]
+    forward: Duration
+    backward: Duration
+
+    def passes(self) -> tuple[Pass, Pass]:
+        """The forward and the backward pass, as plain steps."""
+        where = {"group": self.group, "ranks": self.ranks}
+        message = {"name": self.label, "size": self.size, "dtype": self.dtype, "wait": False}
+
+        def one(name: str, takes: float, source: str, target: str) -> Pass:
+            return Pass(
+                Transfer.model_validate({"op": "recv", "peer": source, **where, **message}),
+                Work.model_validate({"op": "work", "name": name, "takes": takes, **where}),
+                Transfer.model_validate({"op": "send", "peer": target, **where, **message}),
+            )
+
+        return (
+            one("forward", self.forward, "previous", "next"),
+            one("backward", self.backward, "next", "previous"),
+        )
 
 
 class MonitoredBarrier(BaseStep):
@@ -193,6 +240,7 @@ AnyStep = (
     | Collective
     | Rooted
     | Transfer
+    | Pipeline
     | MonitoredBarrier
     | StoreCall
     | Sync
@@ -211,14 +259,36 @@ def walk(steps: Sequence[Step], path: Path = ("program",)) -> Iterator[tuple[Pat
             yield from walk(step.body, (*path, index, "body"))
 
 
+def transfers(steps: Sequence[Step]) -> Iterator[Transfer]:
+    """Every send and recv, those within a pipeline too."""
+    for _, step in walk(steps):
+        if isinstance(step, Transfer):
+            yield step
+        elif isinstance(step, Pipeline):
+            yield from (end for each in step.passes() for end in (each.recv, each.send))
+
+
+def triggers(steps: Sequence[Step]) -> Iterator[Step]:
+    """All that a fault's `at` can name: every step, and a pipeline's forward and backward."""
+    for _, step in walk(steps):
+        yield step
+        if isinstance(step, Pipeline):
+            yield from (each.work for each in step.passes())
+
+
 def has_random_durations(steps: Sequence[Step]) -> bool:
     """Whether one of these steps, or of those inside them, has a random duration."""
     return any(isinstance(getattr(step, "takes", None), Spread) for _, step in walk(steps))
 
 
+def saves_in_background(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Checkpoint) and step.is_async for _, step in walk(steps))
+
+
 def calls_wait(step: Step) -> bool:
     """Whether `work.wait()` is called for a step: by the script, or inside send and recv."""
-    return isinstance(step, Transfer) or (isinstance(step, Communication) and not step.wait)
+    is_queued = isinstance(step, Communication) and not step.wait
+    return is_queued or isinstance(step, Transfer | Pipeline)
 
 
 def repeats_after_restart(step: Step) -> bool:

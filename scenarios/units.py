@@ -31,7 +31,7 @@ _BYTES_IN = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from `500ms`, `10 min`, `1h30m`, `00:30:00`, a timedelta or a bare number."""
+    """Seconds, from `500ms`, `10 min`, `1h30m`, `00:30:00`, `1-12:00`, a timedelta or a number."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     text = _typed(value).lower()
@@ -41,10 +41,16 @@ def parse_duration(value: object) -> float:
             f"{quoted(value)} could be minutes or hours. "
             f"Write {first}m{second}s or {first}h{second}m."
         )
+    if slurms := re.fullmatch(r"(\d+)-(\d\d?)", text):
+        raise ValueError(
+            f"{quoted(value)} could be a range, or Slurm's days and hours. "
+            f"For those, write {int(slurms[1])}d{int(slurms[2])}h."
+        )
     if re.fullmatch(_NUMBER, text):
         seconds = float(text)
-    elif clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
-        seconds = float(clock[1]) * 3600 + float(clock[2]) * 60 + float(clock[3])
+    elif clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", text):
+        days, hours, minutes, rest = (float(part or 0) for part in clock.groups())
+        seconds = days * 86400 + hours * 3600 + minutes * 60 + rest
     else:
         term = rf"({_NUMBER})\s*([a-zµ]+)\s*"
         terms = re.findall(term, text)

@@ -22,6 +22,9 @@ MAX_VALUES = 200_000
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_JSON = re.compile(r'\s*(//|\{\s*(//|"))')
+#: Editors allow `//` in JSON, and so does DeepSpeed.
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*"?)|(?<![^\s,{])//.*')
 
 
 @dataclass
@@ -57,6 +60,8 @@ def decode(content: bytes, source: str) -> str:
 
 def parse(text: str, source: str) -> Document:
     document = Document(None, source)
+    if _JSON.match(text):
+        text = _STRING_OR_COMMENT.sub(r"\1", text)
     root = _compose(text.replace("\N{NO-BREAK SPACE}", " "), source)
     if root is not None:
         document.data = _Converter(document).convert(root, ())
@@ -89,6 +94,11 @@ def _compose(text: str, source: str) -> Node | None:
         raise ScenarioError(f"{source}: this is not valid YAML: {first_line}.") from None
 
 
+def _text(node: ScalarNode) -> str:
+    """JSON escapes an emoji as two halves, which YAML's parser leaves apart."""
+    return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
 class _Converter:
     """Turns YAML's nodes into a Document, within the limits on depth and size."""
 
@@ -105,7 +115,7 @@ class _Converter:
         if self.values > MAX_VALUES:
             raise ScenarioError(f"{place}: more than {MAX_VALUES:,} values, aliases expanded.")
         if isinstance(node, ScalarNode):
-            return None if str(node.tag) == _NULL else node.value
+            return None if str(node.tag) == _NULL else _text(node)
         if isinstance(node, MappingNode):
             return self.mapping(node, path, depth + 1)
         return [self.convert(item, (*path, at), depth + 1) for at, item in enumerate(node.value)]
@@ -123,13 +133,14 @@ class _Converter:
                         raise ScenarioError(f"{self.place(key)}: << takes a mapping's alias.")
                     merged = base | merged
                 continue
-            inner = (*path, key.value)
-            if key.value in own:
+            name = _text(key)
+            inner = (*path, name)
+            if name in own:
                 raise ScenarioError(
-                    f"{self.place(key)}: {dotted(inner)}: the key {quoted(key.value)} is repeated "
+                    f"{self.place(key)}: {dotted(inner)}: the key {quoted(name)} is repeated "
                     f"(first at {self.document.place(inner)}). Keep one."
                 )
-            own[key.value] = self.convert(value, inner, depth)
+            own[name] = self.convert(value, inner, depth)
             self.document.places[inner] = self.place(key)
         return merged | own
 

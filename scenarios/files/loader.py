@@ -15,6 +15,7 @@ from ..expectation import Expectation
 from ..faults import AnyFault, Fault
 from ..scenario import Scenario
 from .document import MAX_BYTES, Document, decode, parse
+from .mesh import make_mesh_groups
 from .overrides import override
 from .validation import placed, validate
 
@@ -37,8 +38,10 @@ def load(
     faults = list(faults)
     if overrides or faults:
         document.data.pop("expect", None)
+    make_mesh_groups(document)
     for key, value in (overrides or {}).items():
         override(document, key, value, f"--set {key}")
+    make_mesh_groups(document)
     for fault in faults:
         if document.data.get("faults") is None:
             document.data["faults"] = []
@@ -53,7 +56,12 @@ def load(
 
 def parse_fault(spec: str) -> Fault:
     """A fault from the words that `--fault` takes."""
-    return validate(TypeAdapter[Fault](AnyFault), Document(spec, f"--fault {quoted(spec)}"))
+    return validate(_fault_adapter(), Document(spec, f"--fault {quoted(spec)}"))
+
+
+@cache
+def _fault_adapter() -> TypeAdapter[Fault]:
+    return TypeAdapter[Fault](AnyFault)
 
 
 def parse_expectation(fields: Mapping[str, Any], place: str = "expect") -> Expectation:

@@ -63,6 +63,6 @@ def _without_tags(location: Path, data: Any) -> Path:
         if tag_is_next or str(part).startswith("<"):
             tag_is_next = False
             continue
-        tag_is_next = isinstance(part, int)
+        tag_is_next = isinstance(part, int) and path != ["monitors"]
         path.append(part)
     return tuple(path)

@@ -38,6 +38,8 @@ class LauncherRules:
     """Likewise, of each rank that it signals."""
     wait_message: str | None = None
     """Likewise, when `wait_s` is over."""
+    outer: "LauncherRules | None" = None
+    """What starts its agents, one on each node, and treats each as a rank of its own."""
 
 
 LAUNCHERS = {
@@ -67,6 +69,7 @@ LAUNCHERS = {
         wait_message="srun_waited",
     ),
 }
+LAUNCHERS["slurm+torchrun"] = replace(LAUNCHERS["torchrun"], outer=LAUNCHERS["slurm"])
 
 SCHEDULER = LAUNCHERS["slurm"]
 """Whatever launches the ranks, the time limit ends them as Slurm does."""
@@ -74,9 +77,18 @@ SCHEDULER = LAUNCHERS["slurm"]
 
 def launcher_rules(name: str, variables: Variables) -> LauncherRules:
     """A launcher's row, as its variables change it."""
-    rules = LAUNCHERS[name]
+    return _as_set(LAUNCHERS[name], variables)
+
+
+def _as_set(rules: LauncherRules, variables: Variables) -> LauncherRules:
+    if rules.outer:
+        rules = replace(rules, outer=_as_set(rules.outer, variables))
     if rules.ends_only_with and not variables.meaning(rules.ends_only_with, 0):
         rules = replace(rules, ends="nobody")
     if rules.wait_variable:
         rules = replace(rules, wait_s=variables.meaning(rules.wait_variable, 0) or None)
     return rules
+
+
+#: The signals that torchrun passes on to its workers before it exits.
+TORCHRUN_HANDLES = ("TERM", "INT", "HUP", "QUIT")

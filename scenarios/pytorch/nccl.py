@@ -12,11 +12,14 @@ DEBUG = "TORCH_DISTRIBUTED_DEBUG"
 DUMP_WAIT = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"
 DUMP_WAITS_IN_A_PAUSE = 4
 HEARTBEAT = "TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC"
+#: Each names the start of the path of a Flight Recorder dump. The first that is set counts.
+DUMP_FILES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 
 Ends = Literal["nothing", "communicator", "process"]
 
 _ENDS_BY_MODE: tuple[Ends, ...] = ("nothing", "process", "communicator", "process")
 _BLOCKING_POLL_S = 0.01
+_TRACE_ENTRIES = 2000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class WatchdogRules:
     poll_s: float
     logs: bool
     """Whether the thread reacts to a failure. If not, nothing below happens."""
+    needs_gil: bool
+    """Whether it then prints the call's stack. It stays there for as long as the GIL is held."""
     signals_dump: bool
     """Whether it then tells every rank's monitor, through the store, to dump.
 
@@ -47,6 +52,8 @@ class WatchdogRules:
     """
     pause_s: float
     """Between its logging a failure and its ending anything."""
+    aborts_communicators: bool
+    """Whether it then releases the kernels, so that a blocked host runs on with wrong values."""
     ends: Ends
     heartbeat: Timeout | None
     """The period of the monitor, a thread that watches the watchdog. None where none runs.
@@ -113,6 +120,13 @@ def nccl_rules(
     )
 
 
+def trace_entries(torch: str, variables: Variables) -> int:
+    """How many calls the Flight Recorder keeps. It is on by default where dumps are."""
+    default = _TRACE_ENTRIES if facts(torch).dump_on_timeout else 0
+    older = variables.number("TORCH_NCCL_TRACE_BUFFER_SIZE", default)
+    return variables.number("TORCH_FR_BUFFER_SIZE", older)
+
+
 def _watchdog(
     torch: str, variables: Variables, heartbeat: Timeout | None, under_torchrun: bool
 ) -> WatchdogRules:
@@ -140,8 +154,10 @@ def _watchdog(
         raises_in_wait=blocking_wait and known.blocking_wait_raises,
         poll_s=_BLOCKING_POLL_S if blocking_wait else known.watchdog_poll_s,
         logs=not (mode == 0 and known.silent_when_unhandled),
+        needs_gil=known.prints_stack and trace_entries(torch, variables) > 0,
         signals_dump=dumps and heartbeat is not None,
         pause_s=pause_s,
+        aborts_communicators=mode in (1, 2),
         ends=_ENDS_BY_MODE[mode],
         heartbeat=heartbeat,
         monitor_aborts=monitoring,

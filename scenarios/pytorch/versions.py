@@ -25,6 +25,8 @@ class Facts:
     watchdog_poll_s: float
     silent_when_unhandled: bool
     """Whether mode 0 also keeps the watchdog from logging a timeout."""
+    prints_stack: bool
+    """Whether the watchdog logs where a failed call was made, if the Flight Recorder has that."""
     pause: Literal["second", "none", "heartbeat_if_dumping", "until_dumped", "fixed"]
     """What the watchdog waits for between logging a failure and ending the process."""
     blocking_wait_raises: bool
@@ -102,6 +104,9 @@ TABLE = (
     Row("watchdog_poll_s", "2.4", 0.1, "source"),
     Row("silent_when_unhandled", "2.0", True, "source"),
     Row("silent_when_unhandled", "2.1", False, "source"),
+    Row("prints_stack", "2.0", False, "assumed"),
+    Row("prints_stack", "2.6", True, "assumed"),
+    Row("prints_stack", "2.11", True, "measured"),
     Row("pause", "2.0", "second", "source"),
     Row("pause", "2.1", "none", "source"),
     Row("pause", "2.3", "heartbeat_if_dumping", "assumed"),

@@ -19,6 +19,8 @@ from hangsim.scenarios.units import parse_bandwidth
         ("1h 30m", 5400),
         ("1.5h", 5400),
         ("00:30:00", 1800),
+        ("1-00:00:00", 86400),
+        ("2-12:30", 2 * 86400 + 12 * 3600 + 30 * 60),
         ("1e3", 1000),
         ("1_800", 1800),
         (90, 90),
@@ -38,6 +40,11 @@ def test_what_is_no_duration_is_refused_with_examples(typed):
 def test_two_part_clock_time_is_ambiguous():
     with pytest.raises(ValueError, match=r"minutes or hours\. Write 10m0s or 10h0m"):
         parse_duration("10:00")
+
+
+def test_slurms_days_and_hours_could_be_a_range():
+    with pytest.raises(ValueError, match=r"Slurm's days and hours\. For those, write 2d12h"):
+        parse_duration("2-12")
 
 
 @pytest.mark.parametrize(

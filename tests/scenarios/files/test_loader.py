@@ -229,3 +229,15 @@ def test_comma_that_splits_a_value_is_named_as_the_cause(tmp_path, fields):
     (tmp_path / "job.yaml").write_text(f"cluster: {{nodes: 4}}\nprogram: [{fields}]\n")
     with pytest.raises(ScenarioError, match=r"job.yaml:2: .* a comma made"):
         load(tmp_path / "job.yaml")
+
+
+def test_json_as_other_programs_write_it(read):
+    steps = [{"op": "init"}, {"op": "work", "name": "a // b", "takes": 1.0, "ranks": 1.0}]
+    job = {"version": 1.0, "name": "go 🚀", "cluster": {"nodes": 2.0}, "program": steps}
+    scenario = read(f"// exported\n{json.dumps(job)}  // the end")
+    assert (scenario.version, scenario.name, scenario.world_size) == (1, "go 🚀", 2)
+    assert (scenario.program[1].name, list(scenario.program[1].ranks)) == ("a // b", [1])
+
+
+def test_half_of_an_escaped_emoji_becomes_the_replacement_character(read):
+    assert read('name: "go \\ud83d"\n' + CLEAN).name == "go \N{REPLACEMENT CHARACTER}"
