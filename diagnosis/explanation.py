@@ -30,7 +30,7 @@ def explain(graph: WaitGraph, status: Status) -> str:
         case _:
             clauses = waited[:1] + states
     sentence = "; ".join(clauses) or predicate(blame.ranks, "was stuck")
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return f"{sentence[0].upper()}{sentence[1:]}.{_if_one_call_ahead(graph)}"
 
 
 def awaited(wait: Wait) -> str:
@@ -41,6 +41,20 @@ def awaited(wait: Wait) -> str:
     if len(wait.on) == 1:
         return f"{wait.on.label}'s {wait.what}"
     return f"the {wait.what}" + (f" of {wait.on.label}" if wait.on else "")
+
+
+def _if_one_call_ahead(graph: WaitGraph) -> str:
+    """One rank is in a collective, and all its peers are done: the odd one is likely itself."""
+    if graph.blame.reason != "awaited" or len(graph.waits) != 1:
+        return ""
+    [wait] = graph.waits
+    if (
+        wait.what
+        or not len(wait.ranks) == 1 < len(wait.on)
+        or wait.on & (graph.stalled | graph.working)
+    ):
+        return ""
+    return " " + reason("one_call_ahead", rank=wait.ranks.label, number=wait.ranks.first)
 
 
 def _waited(wait: Wait, at_s: float) -> str:

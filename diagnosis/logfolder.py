@@ -16,11 +16,13 @@ from typing import BinaryIO, Literal
 from hangsim.scenarios import ScenarioError
 
 LAUNCHER_LOG = "launcher.log"
+#: Followed by the rank, it names a Flight Recorder dump of emulated NCCL.
+DUMP_PREFIX = "emulated_trace_rank_"
 
 _MANIFEST = ".hangsim-logs"
 _DRAFT = f"{_MANIFEST}.draft"
 _HEADER = b"# The logs that hangsim wrote here. It replaces no others.\n"
-_LOG = re.compile(r"rank\d+\.log|launcher\.log")
+_LOG = re.compile(rf"rank\d+\.log|launcher\.log|{DUMP_PREFIX}\d+")
 _CHUNK_BYTES = 2**20
 
 

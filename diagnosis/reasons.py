@@ -21,6 +21,7 @@ Code = Literal[
     "exit_barrier_expired",
     "restarted",
     "calls_differ",
+    "one_call_ahead",
     "restarts_alone",
     "old_keys",
     "counts_differ",
@@ -45,6 +46,7 @@ _WORDS: dict[Code, str] = {
     "exit_barrier_expired": "had its agent leave, as exit_barrier ran out",
     "restarted": "was restarted from {origin}",
     "calls_differ": "At one sequence number, {calls}.",
+    "one_call_ahead": "Look for a call that only {rank} makes, as under `if rank == {number}`.",
     # Why a restart may not bring the job back.
     "restarts_alone": (
         "With the static rendezvous a node restarts alone, and the other nodes are not told."

@@ -1,9 +1,9 @@
 """Run: what became of a job, from whichever engine played it."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hangsim.scenarios import (
     Expectation,
@@ -15,6 +15,7 @@ from hangsim.scenarios import (
     format_duration,
     parse_expectation,
 )
+from hangsim.scenarios.errors import ScenarioError, dotted, quoted
 
 from .grammar import predicate
 from .reasons import Words
@@ -28,6 +29,40 @@ NOTHING_SEEN = (
     "called init_process_group, or its Python ran with -I, -E or -S, without PYTHONPATH, in a "
     "container or on another host"
 )
+
+
+class DamagedResult(ValidationError, ScenarioError):
+    """Bad JSON, for callers that catch pydantic's error and for those that catch hangsim's."""
+
+    def __str__(self) -> str:
+        first, *rest = self.errors()
+        if first["type"] == "missing":
+            problem = "this key is missing"
+        elif first["type"] == "json_invalid":
+            problem = f"it is not JSON, or is cut short ({first['ctx']['error']})"
+        elif first["type"] == "value_error":
+            problem = str(first["ctx"]["error"]).rstrip(".")
+        else:
+            problem = f"{quoted(first['input'])} does not fit here. {first['msg']}"
+        place = f"{dotted(first['loc'])}: " * bool(first["loc"])
+        more = f" There are {len(rest) + 1} such places." * bool(rest)
+        return (
+            f"This is no saved {self.title}: {place}{problem}.{more} "
+            f"Give all of what {self.title}.to_json() wrote."
+        )
+
+    __repr__ = __str__
+
+
+_Result = TypeVar("_Result", bound=BaseModel)
+
+
+def read_saved(kind: type[_Result], text: str | bytes) -> _Result:
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        details: Any = error.errors()
+        raise DamagedResult.from_exception_data(error.title, details, "json") from None
 
 
 class Record(BaseModel):
@@ -134,7 +169,9 @@ class Run(Record):
     ended_by: EndedBy
     restarts: int = 0
     recovered_at_s: float | None = None
-    """When every rank of the last attempt was through init, if it is a restart."""
+    """When every rank of a restart was through init, or the survivors were back at work."""
+    steps_lost: int | None = None
+    """How many optimizer steps the job went back on. None if that was not seen."""
     faults: list[FaultRow] = []
     attempts: list[Attempt] = []
     notes: list[str] = []
@@ -177,7 +214,7 @@ class Run(Record):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Run":
-        return cls.model_validate_json(text)
+        return read_saved(cls, text)
 
     def agrees_with(self, other: "Run") -> bool:
         """Whether status, symptom and culprits are the same, but for races that real jobs have.
@@ -196,7 +233,8 @@ class Run(Record):
     def expect(self, **expected: Any) -> None:
         """Raises AssertionError, with the story of the job, unless it ended as expected.
 
-        Takes `status`, `symptom`, `culprits`, `restarts`, `detected_within` and `ended_within`.
+        Takes `status`, `symptom`, `culprits`, `restarts`, `detected_within`, `ended_within`,
+        `recovered_within`, `steps_lost` and `exit_codes`.
         """
         __tracebackhide__ = True
         if unmet := self.unmet(parse_expectation(expected)):
@@ -220,8 +258,19 @@ class Run(Record):
             if wanted is not None and wanted != actual and not (key == "symptom" and raced)
         ]
         ended_at_s = None if self.status == "hung" else self.ended_at_s
-        lines += self._late("detected", expected.detected_within, self.detected_at_s)
-        return lines + self._late("ended", expected.ended_within, ended_at_s)
+        has_failed_again = self.restarts > 0 and self.status != "completed"
+        recovered_at_s = None if has_failed_again else self.recovered_at_s
+        never = "its restart did not complete" if has_failed_again else "it did not recover"
+        return [
+            *lines,
+            *self._late(
+                "detected", expected.detected_within, self.detected_at_s, "nothing was detected"
+            ),
+            *self._late("ended", expected.ended_within, ended_at_s, "it hung"),
+            *self._late("recovered", expected.recovered_within, recovered_at_s, never),
+            *self._too_many_lost(expected.steps_lost),
+            *self._other_codes(expected.exit_codes),
+        ]
 
     def story(self) -> str:
         """Plain text: the verdict, the timeline and each rank's last words."""
@@ -242,16 +291,49 @@ class Run(Record):
             in_init and pair == {"rendezvous_timeout", "store_timeout"}
         )
 
-    def _late(self, verb: str, within_s: float | None, at_s: float | None) -> list[str]:
+    def _late(self, verb: str, within_s: float | None, at_s: float | None, never: str) -> list[str]:
         if within_s is None:
             return []
         wanted = f"expected {verb} within {format_duration(within_s)}"
         if at_s is None:
-            return [f"{wanted}, but " + ("it hung" if verb == "ended" else "nothing was detected")]
+            return [f"{wanted}, but {never}"]
         fired = [fault.fired_at_s for fault in self.faults if fault.fired_at_s is not None]
         took_s = at_s - min(fired, default=0.0)
         slack_s = 1e-9 if self.time_scale == 1 else 1 / self.time_scale
         return [f"{wanted}, took {format_duration(took_s)}"] if took_s > within_s + slack_s else []
+
+    def _too_many_lost(self, most: int | None) -> list[str]:
+        if most is None or (self.steps_lost is not None and self.steps_lost <= most):
+            return []
+        wanted = f"expected steps_lost at most {most}"
+        if self.steps_lost is not None:
+            return [f"{wanted}, got {self.steps_lost}"]
+        return [
+            f"{wanted}, but that is unknown: no step of a torch.optim optimizer was seen, or its "
+            "weights do not show where it resumed"
+        ]
+
+    def _other_codes(self, codes: int | list[int] | dict[str, int] | None) -> list[str]:
+        if codes is None:
+            return []
+        if isinstance(codes, int):
+            wanted = [(self.world, codes)]
+        elif isinstance(codes, dict):
+            wanted = [(RankSet.parse(ranks), code) for ranks, code in codes.items()]
+        elif len(codes) == self.world_size:
+            wanted = [(RankSet([rank]), code) for rank, code in zip(self.world, codes, strict=True)]
+        else:
+            return [f"expected {len(codes)} exit codes, one for each rank of {self.world_size}"]
+        lines = []
+        for ranks, code in wanted:
+            got = [(ranks - self.world, "no such rank")]
+            got += [
+                (ranks & row.ranks, "none" if row.exit_code is None else str(row.exit_code))
+                for row in self.ranks
+                if row.exit_code != code
+            ]
+            lines += [f"expected exit code {code} of {on.label}, got {it}" for on, it in got if on]
+        return lines
 
 
 def first_error_row(run: Run) -> RankRow | None:

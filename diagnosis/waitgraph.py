@@ -61,26 +61,31 @@ class WaitGraph:
     @cached_property
     def chain(self) -> list[Wait]:
         """The waits that lead to the culprits, nearest first; then any others that count."""
-        remaining = {wait: (_mask(wait.ranks), _mask(wait.on)) for wait in self.waits}
-        reached = _mask(self.blame.ranks)
+        remaining = dict(self._bits)
+        reached, reporters = self.blame.ranks.bits, self.reporters.bits
         chain = []
-        while layer := [wait for wait, (_, on) in remaining.items() if on & reached]:
-            for wait in sorted(layer, key=lambda wait: not wait.ranks & self.reporters):
+        while layer := [(wait, ranks) for wait, (ranks, on) in remaining.items() if on & reached]:
+            for wait, ranks in sorted(layer, key=lambda each: not each[1] & reporters):
                 chain.append(wait)
-                reached |= remaining.pop(wait)[0]
+                reached |= ranks
+                del remaining[wait]
         return chain + [wait for wait in self._relevant if wait in remaining]
+
+    @cached_property
+    def _bits(self) -> dict[Wait, tuple[int, int]]:
+        """Who is in each wait, and whom they wait for."""
+        return {wait: (wait.ranks.bits, wait.on.bits) for wait in self.waits}
 
     @cached_property
     def _relevant(self) -> list[Wait]:
         if not self.reporters:
             return self.waits
-        masks = [(_mask(wait.ranks), _mask(wait.on)) for wait in self.waits]
-        reached, before = _mask(self.reporters), 0
+        reached, before = self.reporters.bits, 0
         while reached != before:
             before = reached
-            for ranks, on in masks:
+            for ranks, on in self._bits.values():
                 reached |= on if ranks & reached else 0
-        return [wait for wait, (ranks, _) in zip(self.waits, masks, strict=True) if ranks & reached]
+        return [wait for wait in self.waits if self._bits[wait][0] & reached]
 
     def _cycles(self) -> RankSet:
         if not self._relevant:
@@ -89,7 +94,7 @@ class WaitGraph:
         import networkx
 
         waits = self._relevant
-        masks = [(_mask(wait.ranks), _mask(wait.on)) for wait in waits]
+        masks = [self._bits[wait] for wait in waits]
         graph: networkx.DiGraph[int] = networkx.DiGraph()
         graph.add_edges_from(
             (waiter, awaited)
@@ -102,12 +107,3 @@ class WaitGraph:
             & RankSet.union(waits[at].on for at in component)
             for component in networkx.strongly_connected_components(graph)
         )
-
-
-def _mask(ranks: RankSet) -> int:
-    """A bit for each rank: intersections then cost microseconds at any cluster size."""
-    digits, position = [], 0
-    for start, stop in ranks.runs:
-        digits.append("0" * (start - position) + "1" * (stop - start))
-        position = stop
-    return int("0" + "".join(digits)[::-1], 2)

@@ -1,5 +1,6 @@
-"""What torch, NCCL, gloo and the launchers print, as data.
+"""What torch, NCCL, gloo, the launchers and the frameworks on top of them print, as data.
 
-`messages` has the formats that the engines write, and `signs` the `phrases` by which a message is
-known in a log. Another vendor's or framework's words belong here. May import only `scenarios`.
+`messages` has the formats that the engines write. `signs` gathers the `phrases` by which a message
+is known in a log: those of `pytorch`, and of each file in `vendors` and `frameworks`, written in
+the terms of `vocabulary`. May import only `scenarios`.
 """

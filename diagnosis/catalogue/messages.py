@@ -289,6 +289,9 @@ FORMATS = (
     ),
     # The script.
     Format("injected_error", "2.0", "hangsim: injected error", _RUNTIME),
+    Format("disk_full", "2.0", "[Errno 28] No space left on device", "OSError"),
+    Format("interrupt", "2.0", "KeyboardInterrupt"),
+    Format("death_signal", "2.0", "Received {number} death signal, shutting down workers"),
     # The device.
     Format("cuda_error", "2.0", _CUDA, _RUNTIME),
     Format("cuda_error", "2.8", _CUDA, "torch.AcceleratorError"),

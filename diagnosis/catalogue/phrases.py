@@ -7,6 +7,8 @@ from functools import cached_property
 
 IGNORED = " \t\n\r\v\f'\"`\\"
 """What wrapping, quoting and escaping add to a message or take from it."""
+NO_PATH = ("No route to host", "Connection timed out", "Network is unreachable")
+"""The system's words for an address that cannot be reached."""
 
 _DELETIONS = dict.fromkeys(map(ord, IGNORED + "\u2018\u2019\u201c\u201d"))
 _BETWEEN_NUMBERS = re.compile(r"(?<=\d)\s+(?=\d)")
@@ -16,10 +18,13 @@ _CALL = r"(?:SequenceNumber=\d{1,15},?)?OpType=[A-Z_]+(?:,TensorShape=\[[\d,]*\]
 _FIELDS = {
     "_": r".{0,120}?",
     "address": r"[\w.:%-]{1,80}",
+    "ccl": r"[A-Z]{1,2}CCL",
     "host": r"[\w.:%-]{1,80}?",
     "how": r"Killed|OutOfMemory|Segmentationfault|Buserror|Aborted|Terminated|Exitedwithexitcode",
     "key": r"\d{1,9}(?::\d{1,9})?",
     "keys": r"[\w/.:-]{0,200}?//(?:cuda|cpu)//\d{1,9}(?:[/:]\d{1,9})?",
+    "missing": r"\[\d[\d,]{0,4000}\]|(?:\d{1,6}!?:\[[^\]]{0,600}\]){1,256}",
+    "next": r".",
     "op": r"[A-Z_]{1,40}",
     "others": _CALL,
     "own": _CALL,
@@ -28,6 +33,8 @@ _FIELDS = {
     "signal": r"SIG[A-Z]{3,4}",
     "timeout": r"\d{1,4}:\d\d:\d\d",
     "verb": r"recv|send",
+    "wait": r"(?:RDMA|NVL|forwarder|sender|receiver|coordinator|notify|dispatch|\([\w-]+\)){0,4}",
+    "when": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d",
 }
 
 

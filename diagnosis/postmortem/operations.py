@@ -19,7 +19,8 @@ _SPELLINGS = (
 )
 POINT_TO_POINT = ("send", "recv", "coalesced")
 """A batch of transfers is logged as `coalesced`."""
-SAME_SIZE_EVERYWHERE = ("all_reduce", "broadcast", "reduce")
+SAME_SIZE_EVERYWHERE = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+"""On NCCL, which makes an uneven all_gather or reduce_scatter out of other calls."""
 
 
 def op_named(name: str) -> str | None:

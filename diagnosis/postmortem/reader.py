@@ -1,25 +1,31 @@
 """From paths to a Diagnosis."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import get_args
 
 from hangsim.scenarios import RankSet, ScenarioError
 from hangsim.scenarios.errors import quoted
 from hangsim.scenarios.ranks import MAX_RANKS
 
-from ..causality import WAITING
+from ..causality import LOGGED, WAITING
 from .blame.culprits import verdict_of
 from .dumps import comparison, loading
+from .dumps.groups import Divergence
 from .logs.sightings import Sighting
 from .logs.transcript import MOST_SIGHTINGS, Transcript
+from .reconstruction.attempts import Attempts
 from .reconstruction.calls import LoggedCalls
-from .reconstruction.failure import first_failure, weighed
+from .reconstruction.failure import first_failure
 from .reconstruction.inquiry import Inquiry
 from .reconstruction.roster import Roster
+from .reconstruction.stalls import last_words
 from .result import Confidence, Diagnosis, Verdict
-from .sources import InputFile, Unreadable, find
+from .sources import InputFile, Unreadable, find, unzipped
+from .wording.hosts import hosts_of
 from .wording.remedies import next_steps
 from .wording.summary import summarise
 
@@ -44,8 +50,11 @@ def diagnose(
         )
     notes: list[str] = []
     sources = find([paths] if isinstance(paths, str | os.PathLike) else paths)
-    transcript, recorded = _read(sources, notes, progress)
-    sightings = weighed(transcript, notes)
+    with contextlib.ExitStack() as archives:
+        sources = [file for source in sources for file in unzipped(source, archives, notes)]
+        transcript, recorded = _read(sources, notes, progress)
+    attempts = Attempts(transcript, notes)
+    sightings = attempts.first
     dumped = comparison.world_of(recorded) if recorded else RankSet()
     if world_size is not None and len(dumped) > world_size:
         raise ScenarioError(
@@ -54,14 +63,24 @@ def diagnose(
         )
     transcript.stated_world_size = max(transcript.stated_world_size, len(dumped))
     roster = Roster(transcript, sightings, world_size)
-    diagnosis, verdict = _from_logs(transcript, sightings, roster)
-    if recorded and (divergence := comparison.compare(recorded, roster.world | dumped)):
+    inquiry = _inquiry(transcript, sightings, roster)
+    diagnosis, verdict = _from_logs(transcript, inquiry)
+    if attempts.are_guessed and verdict and verdict.cause == "absent":
+        verdict = replace(verdict, confidence="low")
+    victims = inquiry.waiting if inquiry else RankSet()
+    if recorded and (divergence := comparison.compare(recorded, roster.world | dumped, victims)):
         diagnosis, verdict = _with_dumps(diagnosis, verdict, divergence, recorded)
     elif recorded:
         notes.append("The dumps agree with each other, and show no call that is still pending.")
     if transcript.skimmed:
         notes.append("An error is repeated for megabytes. Not every repeat was read.")
-    return _concluded(diagnosis, verdict, roster, notes + roster.notes)
+    if inquiry and verdict:
+        diagnosis = diagnosis.model_copy(update={"hosts": hosts_of(inquiry, verdict.culprits)})
+    diagnosis = _concluded(diagnosis, verdict, roster, notes + roster.notes)
+    if diagnosis.symptom and attempts.later_failure:
+        evidence = [*diagnosis.evidence, attempts.later_failure]
+        diagnosis = diagnosis.model_copy(update={"evidence": evidence})
+    return diagnosis
 
 
 def _read(
@@ -98,17 +117,24 @@ def _read(
     return transcript, list(recorded.values())
 
 
-def _from_logs(
-    transcript: Transcript, sightings: list[Sighting], roster: Roster
-) -> tuple[Diagnosis, Verdict | None]:
+def _inquiry(transcript: Transcript, sightings: list[Sighting], roster: Roster) -> Inquiry | None:
     failure = first_failure(sightings)
     if failure is None:
-        return Diagnosis(symptom=None, explanation="No failure shows in this input"), None
-    inquiry = Inquiry(
-        failure, sightings, roster, LoggedCalls(sightings, failure), transcript.skimmed
-    )
+        return None
+    return Inquiry(failure, sightings, roster, LoggedCalls(sightings, failure), transcript.skimmed)
+
+
+def _from_logs(transcript: Transcript, inquiry: Inquiry | None) -> tuple[Diagnosis, Verdict | None]:
+    if inquiry is None:
+        evidence = last_words(transcript)
+        explanation = "No failure shows in this input"
+        if evidence:
+            explanation = (
+                f"No error that hangsim knows shows, but a log ends in {evidence[0].shows}"
+            )
+        return Diagnosis(symptom=None, explanation=explanation, evidence=evidence), None
     verdict = verdict_of(inquiry)
-    if transcript.overflowed and failure.symptom in WAITING:
+    if transcript.overflowed and inquiry.failure.symptom in WAITING:
         verdict = Verdict(f"only the first {MOST_SIGHTINGS:,} messages were kept.")
     return summarise(inquiry), verdict
 
@@ -116,7 +142,7 @@ def _from_logs(
 def _with_dumps(
     diagnosis: Diagnosis,
     verdict: Verdict | None,
-    divergence: comparison.Divergence,
+    divergence: Divergence,
     recorded: list[loading.Dump],
 ) -> tuple[Diagnosis, Verdict | None]:
     """The logs say what failed first. For a wait, the surer of the two says who was awaited."""
@@ -131,17 +157,26 @@ def _with_dumps(
         }
         return Diagnosis.model_validate(fields | facts), divergence.verdict
     if diagnosis.symptom not in ("collective_timeout", "peer_lost", "mismatch"):
+        # The rank that held up the rest is likely the one whose own failure has no name to it.
+        is_unnamed = diagnosis.symptom in LOGGED.own and not (verdict and verdict.culprits)
+        if is_unnamed and divergence.verdict.culprits:
+            reason = f"{divergence.what}: {divergence.verdict.reason}"
+            verdict = replace(divergence.verdict, reason=reason, hint=None)
         return diagnosis, verdict
     if diagnosis.seq is None:
         diagnosis = diagnosis.model_copy(update={"op": entry.op, "seq": entry.seq})
     verdicts = [divergence.verdict, verdict] if verdict else [divergence.verdict]
-    return diagnosis, min(verdicts, key=lambda each: get_args(Confidence).index(each.confidence))
+    return diagnosis, min(
+        verdicts, key=lambda each: (get_args(Confidence).index(each.confidence), not each.hint)
+    )
 
 
 def _concluded(
     diagnosis: Diagnosis, verdict: Verdict | None, roster: Roster, notes: list[str]
 ) -> Diagnosis:
     sentences = [f"{diagnosis.explanation}."]
+    if diagnosis.hosts:
+        sentences = [f"{diagnosis.explanation} (host {', '.join(diagnosis.hosts)})."]
     if verdict:
         lead = "" if verdict.culprits else "no culprit can be named: "
         sentences.append(lead + verdict.reason)
@@ -168,7 +203,9 @@ def _concluded(
         update={
             "explanation": " ".join(map(_sentence, sentences)),
             "world_size": max([roster.world_size, *(r + 1 for r in diagnosis.culprits)]) or None,
-            "next_steps": next_steps(diagnosis, knows_world=roster.is_certain),
+            "next_steps": next_steps(
+                diagnosis, verdict.hint if verdict else None, knows_world=roster.is_certain
+            ),
             "notes": notes,
         }
     )

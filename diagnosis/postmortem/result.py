@@ -11,6 +11,17 @@ from hangsim.scenarios.scenario import Backend, Launcher
 
 Confidence = Literal["high", "medium", "low", "none"]
 CulpritCause = Literal["failed", "mismatch", "absent", "cycle", "unknown"]
+Hint = Literal[
+    "first_collective",
+    "one_call_ahead",
+    "stuck_gpu",
+    "all_enqueued",
+    "no_dump",
+    "crashed",
+    "aborted",
+    "bus_error",
+    "terminated",
+]
 
 
 class Evidence(BaseModel):
@@ -52,6 +63,8 @@ class Diagnosis(BaseModel):
     """As given, or else the least that fits the input."""
     backend: Backend | None = None
     launcher: Launcher | None = None
+    hosts: list[str] = []
+    """Where the first failure was, if the logs say so and it was not everywhere."""
     evidence: list[Evidence] = []
     echoes: list[Symptom] = []
     """The other symptoms, which followed from the first."""
@@ -76,3 +89,5 @@ class Verdict:
     confidence: Confidence = "none"
     cause: CulpritCause = "unknown"
     evidence: tuple[Evidence, ...] = ()
+    hint: Hint | None = None
+    """A pattern in the ranks' states, or a way to die, that has advice of its own."""

@@ -10,10 +10,11 @@ import lzma
 import os
 import re
 import sys
+import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING
 
 from charset_normalizer.utils import identify_sig_or_bom
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MOST_FILES = 50_000
+MOST_UNPACKED_BYTES = 2**32
 CHUNK_BYTES = 2**16
 
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
@@ -31,8 +33,18 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     b"BZh9": bz2.BZ2File,
     b"\xfd7zXZ": lzma.LZMAFile,
 }
+# zipfile raises RuntimeError for a password, and for a method of packing that it lacks.
+_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+)
 _NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive or a checkpoint",
+    b"PK\x03\x04": "a checkpoint, or a zip archive that is cut short, piped or inside another",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\x7fELF": "a program or a core dump",
     b"\x89PNG": "a picture",
@@ -78,6 +90,8 @@ class InputFile:
     """None for standard input."""
     named: bool
     """Whether the user named it, or only its folder."""
+    member: tuple[zipfile.ZipFile, zipfile.ZipInfo] | None = None
+    """Where it is in an open archive. Its path then goes on from the archive's."""
 
     @property
     def name(self) -> str:
@@ -86,6 +100,8 @@ class InputFile:
     @property
     def size_bytes(self) -> int:
         """0 where it cannot be known."""
+        if self.member:
+            return self.member[1].file_size
         with contextlib.suppress(OSError, ValueError):
             return os.stat(self.path or 0).st_size
         return 0
@@ -99,25 +115,32 @@ class InputFile:
 
     def chunks(self, on_read: Callable[[int], None], notes: list[str]) -> Iterator[bytes]:
         """The content. `on_read` is told of the bytes as stored, which add up to the size."""
-        read_any = False
+        read_bytes = 0
         try:
-            with open(self.path, "rb") if self.path else _standard_input() as file:
+            with self._open() as file:
                 stored = io.BufferedReader(_Counted(file, on_read), CHUNK_BYTES)
                 start = stored.peek(8)
                 unpackers = (use for magic, use in _UNPACKERS.items() if start.startswith(magic))
                 unpack = next(unpackers, None)
                 for chunk in self._as_utf8(unpack(stored) if unpack else stored):
-                    read_any = True
+                    read_bytes += len(chunk)
+                    if self.member and read_bytes > MOST_UNPACKED_BYTES:
+                        raise _too_large(self.name)
                     yield chunk
-        except (OSError, ValueError, EOFError, zlib.error, lzma.LZMAError) as error:
-            if isinstance(error, Unreadable):
+        except _DAMAGE as error:
+            if isinstance(error, ScenarioError):
                 raise
             reason = getattr(error, "strerror", None) or error
-            if not read_any:
+            if not read_bytes:
                 raise Unreadable(
                     f"{self.name}: cannot be read: {reason}. Name a log, a dump or a folder."
                 ) from None
             notes.append(f"{self.name} breaks off ({reason}). What came before was read.")
+
+    def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
+        if self.member:
+            return self.member[0].open(self.member[1])
+        return open(self.path, "rb") if self.path else _standard_input()
 
     def _as_utf8(self, stream: io.BufferedIOBase) -> Iterator[bytes]:
         # read1 hands over what a damaged archive held, where read would drop it with the error.
@@ -135,6 +158,19 @@ class InputFile:
         if encoding in ("utf_16", "utf_32"):
             return map(str.encode, codecs.iterdecode(content, encoding, errors="ignore"))
         return content
+
+
+def _too_large(name: str) -> ScenarioError:
+    return ScenarioError(
+        f"{name}: it unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB, which is the limit. "
+        "Unpack it, and name the logs."
+    )
+
+
+def _too_many(name: str) -> ScenarioError:
+    return ScenarioError(
+        f"{name}: more than {MOST_FILES:,} files, which is the limit. Name the folder of one job."
+    )
 
 
 def find(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
@@ -162,6 +198,43 @@ def find(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
     return list(found.values())
 
 
+def unzipped(
+    source: InputFile, archives: contextlib.ExitStack, notes: list[str]
+) -> list[InputFile]:
+    """The logs and dumps in a zip archive, which `archives` keeps open. Else the file itself."""
+    path = source.path
+    # Not a pipe, which can be read only once. In a folder, a zip by another name is a checkpoint.
+    if (
+        path is None
+        or not os.path.isfile(path)
+        or not (source.named or path.suffix.lower() == ".zip")
+    ):
+        return [source]
+    try:
+        archive = archives.enter_context(zipfile.ZipFile(path))
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError):
+        return [source]
+    if any(name.endswith("/data.pkl") for name in archive.namelist()):
+        return [source]
+    members = [each for each in archive.infolist() if _member_may_be_log(each)]
+    if source.named and not members:
+        raise ScenarioError(f"{source.name}: this archive holds no logs. Name a log or a dump.")
+    is_crowded = len(members) > MOST_FILES
+    if is_crowded or sum(each.file_size for each in members) > MOST_UNPACKED_BYTES:
+        if source.named:
+            raise (_too_many if is_crowded else _too_large)(source.name)
+        notes.append(f"Skipped {source.name}: it holds too much to be a job's logs.")
+        return []
+    members.sort(key=lambda each: _by_number(each.filename))
+    return [InputFile(Path(f"{path}/{each.filename}"), False, (archive, each)) for each in members]
+
+
+def _member_may_be_log(member: zipfile.ZipInfo) -> bool:
+    parts = PurePosixPath(member.filename).parts
+    hidden = any(part.startswith(".") or part == "__MACOSX" for part in parts)
+    return not (hidden or member.filename.endswith("/")) and _may_be_log(Path(*parts))
+
+
 def would_find(paths: Iterable[str], file: Path) -> bool:
     """Whether a file, once it is there, would be taken for a log in one of these folders."""
     real = Path(os.path.realpath(file))
@@ -187,10 +260,7 @@ def _files_in(folder: str) -> Iterator[Path]:
             if _may_be_log(path) and os.path.isfile(path):
                 count += 1
                 if count > MOST_FILES:
-                    raise ScenarioError(
-                        f"{folder}: more than {MOST_FILES:,} files, which is the limit. "
-                        "Name the folder of one job."
-                    )
+                    raise _too_many(folder)
                 yield path
 
 

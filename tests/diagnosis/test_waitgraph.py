@@ -46,6 +46,7 @@ def test_minority_is_everyone_on_a_tie():
 
 
 def test_explanation_puts_several_culprits_in_the_plural():
-    graph = WaitGraph(60, [wait(0, "1-2")], reporters=R(0), states=[(R("1-2"), "was in load")])
+    states = [(R("1-2"), "was in load")]
+    graph = WaitGraph(60, [wait(0, "1-2")], reporters=R(0), working=R("1-2"), states=states)
     expected = "Rank 0 waited 1m for ranks 1-2 in all_reduce; ranks 1-2 were in load."
     assert explain(graph, "failed") == expected

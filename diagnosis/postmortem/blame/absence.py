@@ -14,7 +14,11 @@ from ..result import Confidence, Verdict
 
 
 def named(inquiry: Inquiry) -> Verdict | None:
-    """monitored_barrier and TORCH_NCCL_DESYNC_DEBUG say who is missing, within their group."""
+    """Some frameworks, monitored_barrier and TORCH_NCCL_DESYNC_DEBUG say who is missing."""
+    for each in reversed(inquiry.failure.stalls):
+        if "missing" in each.fields and (ranks := each.listed_ranks):
+            reason = f"that message names {ranks.label} as missing."
+            return Verdict(reason, ranks, "medium", "absent", (each.as_evidence("the name"),))
     calls = inquiry.calls.by_rank
     if any(call.local not in (None, call.rank) for call in calls.values()):
         return None
@@ -57,6 +61,13 @@ def behind(inquiry: Inquiry) -> Verdict | None:
     least = min(counts.values())
     ranks = RankSet(rank for rank, count in counts.items() if count == least)
     state = f"had enqueued only {least}" if least > 0 else "had enqueued none"
+    if len(inquiry.waiting) == 1 < len(ranks) and least == min(stuck) - 1:
+        return Verdict(
+            f"either {inquiry.waiting.label} made one call too many, or {ranks.label}, which had "
+            "nothing pending, never came to it.",
+            evidence=(calls.progress[ranks.first].as_evidence("a peer with nothing pending"),),
+            hint="one_call_ahead",
+        )
     # Of several, some may be held up in another group, which has not timed out yet.
     if len(ranks) > 1 and 3 * len(ranks) > len(inquiry.waiting):
         return Verdict(
@@ -64,10 +75,15 @@ def behind(inquiry: Inquiry) -> Verdict | None:
             "waiting for others elsewhere."
         )
     confidence: Confidence = "low" if len(ranks) > 1 else "high"
-    if inquiry.quiet - RankSet(counts) and len(ranks) == 1:
+    reason = f"{ranks.label} {state} of the group's collectives, and so never joined."
+    if (unheard := inquiry.quiet - RankSet(counts)) and len(ranks) == 1:
         confidence = "medium"
+        # A rank that is frozen or cut off cannot answer the signal to dump.
+        if (mute := unheard & inquiry.roster.named_by_file) and len(mute) <= len(counts):
+            confidence = "low"
+            reason += f" It may have been waiting for {mute.label}, which gave no count at all."
     return Verdict(
-        f"{ranks.label} {state} of the group's collectives, and so never joined.",
+        reason,
         ranks,
         confidence,
         "absent",
@@ -86,7 +102,15 @@ def silent(inquiry: Inquiry) -> Verdict:
     )
     suspects = awaited - waiting
     if not suspects:
-        return Verdict(_why_nobody(groups, roster, quiet))
+        numbers = {call.seq for call in calls.by_rank.values()} - {None}
+        at_first = numbers == {1} and len(waiting) > 1 and len(groups) == 1 and not quiet
+        return Verdict(
+            _why_nobody(groups, roster, quiet), hint="first_collective" if at_first else None
+        )
+    if joined := suspects & _had_enqueued(calls):
+        suspects -= joined
+        if not suspects:
+            return Verdict(f"{joined.label} logged no error, but had enqueued that call too.")
     if cut_short := suspects & _cut_short(inquiry):
         return Verdict(f"the error of {cut_short.label} is cut short, and may be a victim's too.")
     if roster.world_size > 2 and any(c.op in ("send", "recv") for c in calls.by_rank.values()):
@@ -214,6 +238,19 @@ def _why_silence_means_nothing(calls: LoggedCalls, roster: Roster) -> str | None
     if roster.numbers_are_local and (len(numbers) > 1 or calls.has_namesakes):
         return "the ranks count within groups, and they timed out in more than one."
     return None
+
+
+def _had_enqueued(calls: LoggedCalls) -> RankSet:
+    """The ranks whose own count shows that they came to the call that all others timed out in."""
+    waits = calls.by_rank.values()
+    if not all(call.group == "0" and call.seq and call.op not in POINT_TO_POINT for call in waits):
+        return RankSet()
+    last = max(call.seq or 0 for call in waits)
+    return RankSet(
+        rank
+        for rank, count in calls.progress.items()
+        if count.shows("dump_signal") and int(count.fields["enqueued"]) >= last
+    )
 
 
 def _cut_short(inquiry: Inquiry) -> RankSet:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+from hangsim.diagnosis.grammar import predicate
 from hangsim.diagnosis.vote import Vote, minority
+from hangsim.scenarios.steps import ROOTED
 
 from ..operations import POINT_TO_POINT
 from ..reconstruction.calls import Fingerprint, LoggedCall
 from ..reconstruction.inquiry import Inquiry
-from ..result import Verdict
+from ..result import Confidence, Verdict
 
 
 def timed_out(inquiry: Inquiry) -> Verdict | None:
@@ -24,7 +26,7 @@ def timed_out(inquiry: Inquiry) -> Verdict | None:
             meetings[call.group, call.seq][rank] = call
     for (_, seq), calls in meetings.items():
         sized = all(call.signature != call.op for call in calls.values())
-        names = {rank: call.signature if sized else call.op for rank, call in calls.items()}
+        names = {rank: call.signature if sized else _variant(call) for rank, call in calls.items()}
         vote, odd = Vote.of(names.values()), minority(names)
         unheard = inquiry.roster.world_size - len(calls)
         if (
@@ -37,11 +39,14 @@ def timed_out(inquiry: Inquiry) -> Verdict | None:
         others = (rank for rank in calls if names[rank] != names[one])
         other = min(others, key=lambda rank: rank in odd)
         rest = f"rank {other}" if vote.is_tie else "the others"
+        confidence: Confidence = "high" if seq is not None and not vote.is_tie else "medium"
+        doubt = " Neither side is the majority." * vote.is_tie
+        if seq is None and calls[one].op in ROOTED:
+            confidence, doubt = "low", " Or one of them skipped it, and the rest had finished it."
         return Verdict(
-            f"rank {one} called {names[one]} where {rest} called {names[other]}."
-            + " Neither side is the majority." * vote.is_tie,
+            f"rank {one} called {names[one]} where {rest} called {names[other]}.{doubt}",
             odd,
-            "high" if seq is not None and not vote.is_tie else "medium",
+            confidence,
             "mismatch",
             (
                 calls[one].sighting.as_evidence("one call"),
@@ -49,6 +54,27 @@ def timed_out(inquiry: Inquiry) -> Verdict | None:
             ),
         )
     return None
+
+
+def _variant(call: LoggedCall) -> str | None:
+    """Where no sizes are logged, a list's all_gather is still another call than a tensor's."""
+    return f"{call.op} on one tensor" if call.sighting.fields.get("op", "")[:1] == "_" else call.op
+
+
+def of_models(inquiry: Inquiry) -> Verdict | None:
+    """Each rank that DDP stops gives its own count of parameters, and the first that differs."""
+    reports = [
+        each
+        for each in inquiry.failure.sightings
+        if {"local", "count", "other"} <= each.fields.keys() and each.rank == each.local
+    ]
+    counts = {int(each.fields["other"]): each.fields["other_count"] for each in reports}
+    counts |= {int(each.fields["local"]): each.fields["count"] for each in reports}
+    unheard = max(0, inquiry.roster.world_size - len(counts))
+    if not (odd := minority(counts)) or not Vote.of(counts.values()).stands_without(unheard):
+        return None
+    reason = predicate(odd, "has another number of parameters than the rest.")
+    return Verdict(reason, odd, "medium" if unheard else "high", "mismatch")
 
 
 def fingerprinted(inquiry: Inquiry) -> Verdict:

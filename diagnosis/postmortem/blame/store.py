@@ -34,7 +34,9 @@ def owing_the_id(inquiry: Inquiry) -> Verdict:
     if unheard or len(ranks) > 1:
         confidence = "low"
     elif not in_pairs and all(group == "0" for group, _ in groups) and len(inquiry.waiting) > 1:
-        confidence = "high"
+        # The first rank may be waiting for one that failed in another way.
+        alike = len(inquiry.calls.of_failure) >= len(inquiry.waiting)
+        confidence = "high" if alike else "medium"
     reason = f"{ranks.label} should have published it, and had not come to that call."
     return Verdict(reason, ranks, confidence, "absent")
 

@@ -1,9 +1,10 @@
-"""Reads a Flight Recorder dump: the collectives that one rank enqueued."""
+"""Reads a Flight Recorder dump: the collectives and transfers that one rank enqueued."""
 
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -23,6 +24,8 @@ _JSON = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:comm_lib_version|entries|nccl_comm_state|pg_config|pg_status'
     rb'|version"\s*:\s*"\d\.\d+"\s*,\s*"(?:pg_config|comm_lib_version|entries|pg_status))"'
 )
+_COUNT = re.compile(r"\d{1,18}", re.ASCII)
+_ENDS = re.compile(r" (\d{1,6})(?:->|<-)(\d{1,6})$")
 _Short = Annotated[str, Field(max_length=200)]
 _Number = Annotated[int, Field(ge=-1, le=2**63)]
 
@@ -39,6 +42,14 @@ class DumpedCall(NamedTuple):
     timeout_s: float | None
     place: str
     """Where the script made the call, if stacks were recorded."""
+    group: str
+    order: int
+    """Its place among all of its rank's calls."""
+    has_started: bool
+    """Only known with TORCH_NCCL_ENABLE_TIMING."""
+    created_s: float | None
+    ends: tuple[int, int] | None
+    """For a transfer, its own rank and its peer's, within the group."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,11 @@ class Dump:
     collectives: dict[str, dict[int, DumpedCall]]
     """By group and sequence number."""
     transfers: list[DumpedCall]
-    """The sends and receives that are pending."""
     last_group: str | None
+    enqueued: dict[str, int]
+    """torch's count for each group, which outlasts the entries. Transfers upset it."""
+    is_whole: bool
+    """Whether it holds every call since the job began."""
 
 
 class _RawEntry(BaseModel):
@@ -63,6 +77,9 @@ class _RawEntry(BaseModel):
     seq: _Number = Field(0, validation_alias=AliasChoices("collective_seq_id", "seq_id"))
     process_group: Annotated[list[_Short], Field(max_length=2)] = []
     pg_id: _Number = 0
+    record_id: _Number | None = None
+    p2p_seq_id: _Number = 0
+    time_created_ns: _Number | None = None
     input_sizes: Any = None
     input_dtypes: Any = None
     state: _Short = ""
@@ -119,23 +136,77 @@ def _dump(source: InputFile, content: object, recorded: list[_RawEntry]) -> Dump
             f"{source.name}: a dump does not say whose it is. End its name in the rank: rank_3."
         )
     collectives: dict[str, dict[int, DumpedCall]] = {}
-    transfers, group = [], None
-    for each in recorded:
-        entry = _entry(each)
-        if each.is_p2p or entry.op in ("send", "recv"):
-            transfers += [entry] * bool(entry.is_pending)
+    transfers, last_group = [], None
+    for entry in _entries(recorded):
+        if entry.op in ("send", "recv"):
+            transfers.append(entry)
         elif entry.op not in POINT_TO_POINT or entry.is_pending:
-            group = each.process_group[0] if each.process_group else str(each.pg_id)
-            collectives.setdefault(group, {})[entry.seq] = entry
-    backend = recorded[-1].profiling_name.partition(":")[0] if recorded else ""
-    return Dump(source.name, rank, backend, _members(content), collectives, transfers, group)
+            last_group = entry.group
+            collectives.setdefault(entry.group, {})[entry.seq] = entry
+    members = _members(content)
+    return Dump(
+        file=source.name,
+        rank=rank,
+        backend=recorded[-1].profiling_name.partition(":")[0] if recorded else "",
+        members=members,
+        collectives=collectives,
+        transfers=transfers,
+        last_group=last_group,
+        enqueued=_enqueued(content, recorded, members),
+        is_whole=[each.record_id for each in recorded] == list(range(len(recorded))),
+    )
 
 
-def _entry(entry: _RawEntry) -> DumpedCall:
+def _entries(recorded: list[_RawEntry]) -> Iterator[DumpedCall]:
+    """The transfers of a batch share a number, and only the batch's own entry has their state."""
+    batches = {(_group(each), each.p2p_seq_id): each for each in recorded if _is_batch(each)}
+    sizes = Counter((_group(each), each.p2p_seq_id) for each in recorded if each.is_p2p)
+    for order, each in enumerate(recorded):
+        entry, key = _entry(each, order), (_group(each), each.p2p_seq_id)
+        if entry.op in ("send", "recv") and key in batches:
+            yield entry._replace(is_pending=_entry(batches[key], order).is_pending)
+        elif each.is_p2p and each.p2p_seq_id and sizes[key] > 1 and key not in batches:
+            yield entry._replace(is_pending=False)  # A dump of active calls leaves out the batch.
+        elif not _is_batch(each):
+            yield entry
+
+
+def _is_batch(entry: _RawEntry) -> bool:
+    return entry.is_p2p and entry.profiling_name.endswith("coalesced")
+
+
+def _group(entry: _RawEntry) -> str:
+    return entry.process_group[0] if entry.process_group else str(entry.pg_id)
+
+
+def _enqueued(
+    content: object, recorded: list[_RawEntry], members: dict[str, RankSet]
+) -> dict[str, int]:
+    """The counts are filed under a rank's own numbers for its groups, in their order of making."""
+    status = content.get("pg_status") if isinstance(content, dict) else None
+    rows = status.items() if isinstance(status, dict) else ()
+    counts = {
+        int(key): int(count)
+        for key, row in rows
+        if isinstance(row, dict)
+        and _COUNT.fullmatch(str(key))
+        and isinstance(count := row.get("last_enqueued_collective"), int | str)
+        and _COUNT.fullmatch(str(count))
+    }
+    names = {each.pg_id: _group(each) for each in recorded}
+    if len(counts) == len(members) and all(map(_COUNT.fullmatch, members)):
+        in_order = dict(zip(sorted(counts), sorted(members, key=int), strict=True))
+        names = in_order if names.items() <= in_order.items() else names
+    return {names[key]: count for key, count in counts.items() if key in names}
+
+
+def _entry(entry: _RawEntry, order: int) -> DumpedCall:
     name = entry.profiling_name.rpartition(":")[2]
     op = op_named(name) or "a collective"
     signature = op
-    if op in SAME_SIZE_EVERYWHERE or (name.endswith("_base") and op != "all_to_all"):
+    # A list's shapes are not recorded alike by all backends.
+    of_list = op in ("all_gather", "reduce_scatter") and not name.endswith("_base")
+    if op in SAME_SIZE_EVERYWHERE and not of_list:
         shapes, dtypes = _items(entry.input_sizes, list), _items(entry.input_dtypes, str)
         sizes = ([size for size in _items(shape, int) if 0 <= size < 2**48] for shape in shapes)
         numel = sum(map(math.prod, sizes))
@@ -144,7 +215,20 @@ def _entry(entry: _RawEntry) -> DumpedCall:
     if entry.retired and entry.state != "completed":
         pending = None
     timeout_s = entry.timeout_ms / 1000 if entry.timeout_ms and entry.timeout_ms > 0 else None
-    return DumpedCall(entry.seq, op, signature, pending, timeout_s, _place(entry.frames))
+    ends = _ENDS.search(name)
+    return DumpedCall(
+        seq=entry.p2p_seq_id or entry.seq if op in ("send", "recv") else entry.seq,
+        op=op,
+        signature=signature,
+        is_pending=pending,
+        timeout_s=timeout_s,
+        place=_place(entry.frames),
+        group=_group(entry),
+        order=order,
+        has_started=entry.state == "started",
+        created_s=entry.time_created_ns / 1e9 if entry.time_created_ns else None,
+        ends=(int(ends[1]), int(ends[2])) if ends else None,
+    )
 
 
 def _items(value: object, kind: type) -> list[Any]:

@@ -1,5 +1,6 @@
 """Cuts a log into blocks, and tells at the speed of memory which are worth reading."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hangsim.diagnosis.catalogue.phrases import IGNORED
-from hangsim.diagnosis.catalogue.signs import SIGNS, Sign
+from hangsim.diagnosis.catalogue.signs import SIGNS
+from hangsim.diagnosis.catalogue.vocabulary import Sign
 
 from .lines import without_colours
 
@@ -18,6 +20,7 @@ _PATIENCE = 24
 
 _IGNORED = IGNORED.encode()
 _WORD, _STRIDE = 8, 4
+SHORTEST_ANCHOR = _WORD + _STRIDE - 1
 _HASH_BITS = 18
 
 
@@ -30,6 +33,8 @@ class Block:
     after: bytes
     line: int
     """The number of the body's first line."""
+    next_line: int
+    """The number of the line that `after` starts in."""
 
     @property
     def is_edge(self) -> bool:
@@ -38,13 +43,13 @@ class Block:
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
     before, body, line = b"", b"", 1
-    for following in _pieces(chunks):
+    for following in itertools.chain(_pieces(chunks), [b""]):
         if body:
-            yield Block(before, body, following[:_CONTEXT_BYTES], line)
-            before, line = body[-_CONTEXT_BYTES:], line + body.count(b"\n")
+            # Several times as fast as `bytes.count`.
+            next_line = line + int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n")))
+            yield Block(before, body, following[:_CONTEXT_BYTES], line, next_line)
+            before, line = body[-_CONTEXT_BYTES:], next_line
         body = following
-    if body:
-        yield Block(before, body, b"", line)
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -81,7 +86,7 @@ class Sieve:
             phrase.anchor.encode(): sign
             for sign in SIGNS
             for phrase in sign.phrases
-            if len(phrase.anchor) >= _WORD + _STRIDE - 1
+            if len(phrase.anchor) >= SHORTEST_ANCHOR
         }
         self._anchors_with: dict[int, list[bytes]] = {}
         for anchor in self._signs:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from hangsim.diagnosis.catalogue.signs import VOCABULARIES
+
 # An escape byte is often lost or spelled out on the way. Bare "[0m" is known by its ending.
 _COLOUR = re.compile(rb"\x1b(?:\[[0-?]{0,32}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}\x07|\(B)")
 _SPELLED_COLOUR = re.compile(r"(?:\^\[|\\x1b|\\u001b|\\033|#033|\u241b|\ufffd)?\[[\d;]{1,16}m")
@@ -23,10 +25,10 @@ _TRANSPORT = re.compile(
         \d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:?\d\d)\ (?:std(?:out|err)\ [FP]\ )?  # Kubernetes
       | \[pod/[^\]]{1,200}\]\ ?
       | \([^()]{0,120}pid=\d{1,9}[^()]{0,80}\)\ ?                       # Ray
-      | \ {0,5}(?P<task>\d{1,6}):(?:\ |$)                               # srun --label
+      | (?<!>:)\ {0,5}(?P<task>\d{1,6}):(?:\ |$)                        # srun --label
       | \[default(?P<tee>\d{1,3})\]:                                    # torchrun --tee
-      | \[\d{1,6},(?P<mpi>\d{1,6})\]<std(?:out|err)>:                   # mpirun --tag-output
-      | (?=[a-z.-]{0,63}\d|localhost)[a-z0-9][a-z0-9.-]{0,63}:(?:\ |$)  # pdsh
+      | \[(?:\d{1,6},)?(?P<mpi>\d{1,6})\]<std(?:out|err)>:              # mpirun --tag-output
+      | (?<!>:)(?=[a-z.-]{0,63}\d|localhost)[a-z0-9][a-z0-9.-]{0,63}:(?:\ |$)  # pdsh
       | [\w.-]{1,63}\ {1,16}\|\ (?=\[|Traceback)                        # docker compose
       | >\                                                              # a quotation
     ){1,6}""",
@@ -41,7 +43,10 @@ _HEADER = (
     r"|Traceback\ \(most"
 )
 _START = re.compile(f"{_SPEAKER}|{_HEADER}", re.ASCII)
-_STAMP = re.compile(r"\[?(?:[EWIF]|\d{4}-)(\d\d?)-?(\d\d) (\d\d):(\d\d):(\d\d)", re.ASCII)
+_STAMP = re.compile(r"\[?(?:[EWIF]|\d{4}-)(\d\d?)-?(\d\d)[ T](\d\d):(\d\d):(\d\d)", re.ASCII)
+_PREFIXES = [each.prefix for each in VOCABULARIES if each.prefix]
+_PREFIX_CHARS = 200
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _RAISED = re.compile(r"[\w.]{0,100}(?:Error|Exception):")
 
 
@@ -58,15 +63,22 @@ class RestoredLine:
     """srun's task or torchrun's local rank, either of which may or may not be the rank."""
     opens: bool = False
     """Whether a logger's header shows that a new message starts here."""
+    writer: dict[str, str] | None = None
+    """What a library's own prefix says of it: its `worker`, `host` or `writer_pid`."""
 
     @property
     def at_s(self) -> int | None:
-        """Roughly the second of the year. torch's fractions are out of step with its seconds."""
-        if stamp := self.opens and _STAMP.match(self.text):
-            month, day, hours, minutes, seconds = map(int, stamp.groups())
-            day += sum((31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)[: max(0, month - 1)])
-            return ((day * 24 + hours) * 60 + minutes) * 60 + seconds
-        return None
+        """torch's fractions are out of step with its seconds, and so are left out."""
+        return second_of_year(self.text) if self.opens else None
+
+
+def second_of_year(text: str) -> int | None:
+    """Roughly, of the stamp that a text starts with."""
+    if stamp := _STAMP.match(text):
+        month, day, hours, minutes, seconds = map(int, stamp.groups())
+        day += sum((31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30)[: max(0, month - 1)])
+        return ((day * 24 + hours) * 60 + minutes) * 60 + seconds
+    return None
 
 
 def without_colours(data: bytes) -> bytes:
@@ -96,6 +108,9 @@ def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[RestoredLine,
                 label = prefix["tee"] or prefix["task"]
                 line.label = int(label) if label else None
                 line.rank = int(prefix["mpi"]) if prefix["mpi"] else None
+            found = (each.search(row, 0, _PREFIX_CHARS) for each in _PREFIXES)
+            if own := next(filter(None, found), None):
+                line.writer, line.opens = own.groupdict(), "writer_pid" in own.re.groupindex
             yield line, len(row)
 
 
@@ -113,14 +128,16 @@ def _unwrapped(rows: list[tuple[RestoredLine, int]]) -> list[RestoredLine]:
         return [line for line, _ in rows]
     continues = [
         length + len(following.text.split(" ", 1)[0]) >= width
-        and following.text[:8] != line.text[:8]
+        and following.text[:8].translate(_NO_DIGITS) != line.text[:8].translate(_NO_DIGITS)
         and not _START.match(following.text)
         and not (_RAISED.match(following.text) and not line.text.rstrip().endswith("]:"))
         for (line, length), (following, _) in pairwise(rows)
     ]
-    full = [length for (_, length), joined in zip(rows, continues, strict=False) if joined]
-    if len(full) < 2:
+    cut = [row for row, joined in zip(rows, continues, strict=False) if joined]
+    # The longest message of a log fills the width too, as often as it is repeated.
+    if len({line.text.translate(_NO_DIGITS) for line, _ in cut}) < 2:
         return [line for line, _ in rows]
+    full = [length for _, length in cut]
     # Rows that nearly all fill the width were cut within words, and so lost no space.
     glue = "" if full.count(width) > 0.7 * len(full) else " "
     lines = [rows[0][0]]
@@ -154,7 +171,9 @@ def _split(row: RestoredLine) -> list[RestoredLine]:
     for start in _START.finditer(row.text):
         lines[-1].text = row.text[position : start.start()]
         if lines[-1].text.strip():
-            lines.append(replace(row))
+            # A logger may introduce a traceback on its own line.
+            is_own = start[0].startswith("Traceback") and len(lines) == 1
+            lines.append(replace(row, opens=False, writer=row.writer if is_own else None))
         if start["rank"]:
             lines[-1].rank, position = int(start["rank"]), start.end()
         else:

@@ -8,13 +8,14 @@ from functools import cache
 from typing import NamedTuple
 
 from hangsim.diagnosis.catalogue.phrases import squeezed
-from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS, SIGNS, Sign
+from hangsim.diagnosis.catalogue.signs import SIGNS
+from hangsim.diagnosis.catalogue.vocabulary import Sign
 from hangsim.scenarios import RankSet, Symptom
 from hangsim.scenarios.ranks import MAX_RANKS
 
 from ..operations import op_named
 from ..result import Evidence
-from .lines import RestoredLine
+from .lines import RestoredLine, second_of_year
 
 EXCEPTION = Sign("exception", "user_error", role="wrapper")
 
@@ -29,16 +30,16 @@ _EXCEPTION = re.compile(
     r"(?::(?: |$)|\s*$)",
     re.ASCII,
 )
+_OTHERWISE_NAMED = re.compile(
+    r"(?:^|(?<=\]))\s{0,4}(?:(?:[a-z_]\w{0,40}\.){1,8}|(?=\w{1,60}(?:Timeout|Expired|Failed):))"
+    r"(?P<exception>[A-Z][a-z]\w{0,60}|timeout|[a-z]{0,8}error)(?:: |\s*$)",
+    re.ASCII,
+)
+"""Like `queue.Empty` or `socket.timeout`, which only a traceback shows to be exceptions."""
 _FRAME = re.compile(r"\.py,line\d")
 _CALL = re.compile(r"distributed_c10d\.py,line\d{1,7},in([a-z_]{1,24})")
-_LAUNCHERS = frozenset(
-    {*SCHEDULER_ENDS, "node_failure", "task_failure", "host_oom", "stopped"}.union(
-        sign.name
-        for sign in SIGNS
-        if sign.name.startswith(("torchrun_", "deepspeed_", "srun_", "spawn_", "mpirun_"))
-    )
-)
-_RANK_FIELDS = ("rank", "local", "local_rank", "other", "sender", "size")
+_AGENT = re.compile(r"[EW]\d{4} [\d:.]{15} (\d{1,15}) ")
+_RANK_FIELDS = ("rank", "local", "local_rank", "other", "sender", "size", "worker")
 
 
 @dataclass(slots=True)
@@ -49,6 +50,8 @@ class Sighting:
     line: int
     text: str
     signs: frozenset[str]
+    sign: Sign
+    """The one of them that tells most."""
     fields: dict[str, str]
     symptom: Symptom | None
     weak: bool
@@ -62,6 +65,8 @@ class Sighting:
     """Whether Ray has folded other ranks' copies into it."""
     place: int = 0
     """Counts up through the logs. Lines do not order a log that has lost its newlines."""
+    may_be_of_restart: bool = False
+    """Whether the job was restarted, and nothing shows which attempt wrote it."""
 
     def number(self, field: str) -> int | None:
         return int(self.fields[field]) if field in self.fields else None
@@ -69,13 +74,23 @@ class Sighting:
     def shows(self, *signs: str) -> bool:
         return not self.signs.isdisjoint(signs)
 
+    def recast(self, sign: Sign) -> None:
+        """Takes it for another kind of message than its own words make it."""
+        kept = self.signs & {"exception"}
+        self.sign, self.symptom, self.signs, self.weak = (
+            sign,
+            sign.symptom,
+            kept | {sign.name},
+            False,
+        )
+
     def as_evidence(self, shows: str) -> Evidence:
         return Evidence(file=self.file, line=self.line, rank=self.rank, text=self.text, shows=shows)
 
     @property
     def is_launchers(self) -> bool:
         """Whether something outside the ranks wrote it."""
-        return not self.signs.isdisjoint(_LAUNCHERS) or "agent" in self.fields
+        return self.sign.outside or "agent" in self.fields
 
     @property
     def local(self) -> int | None:
@@ -84,8 +99,11 @@ class Sighting:
 
     @property
     def listed_ranks(self) -> RankSet:
+        listed = self.fields.get("ranks") or re.sub(
+            r"!?:\[.*?\]", ",", self.fields.get("missing", "")
+        )
         try:
-            return RankSet.parse(self.fields.get("ranks", "").strip(",-"))
+            return RankSet.parse(listed.strip(",-[]"))
         except ValueError:
             return RankSet()
 
@@ -174,6 +192,7 @@ class _Page:
         line = self._lines[first]
         names = frozenset(hit.sign.name for hit in hits)
         fields = {key: value for hit in reversed(hits) for key, value in hit.fields.items()}
+        fields = (line.writer or {}) | fields
         for key in _RANK_FIELDS:
             if not 0 <= int(fields.get(key, 0)) < MAX_RANKS:
                 del fields[key]
@@ -182,17 +201,20 @@ class _Page:
         # A warning quotes the error that it met, and is still only a warning.
         weak = not raised and (telling.sign.weak or "store_warning" in names)
         last = self._index(hits[-1].end - 1)
+        if telling.sign.name.startswith("torchrun_") and (agent := _AGENT.match(line.text)):
+            fields["agent_pid"] = agent[1]
         return Sighting(
             file=file,
             line=line.number,
-            text=self._quote(hits[0], telling),
+            text=self._quote(hits[0], telling) + self._last_error(hits, telling),
             signs=_shared(names),
+            sign=telling.sign,
             fields=fields,
             symptom=telling.sign.symptom,
             weak=weak,
-            rank=line.rank,
+            rank=int(fields["worker"]) if line.rank is None and "worker" in fields else line.rank,
             label=line.label,
-            at_s=line.at_s,
+            at_s=second_of_year(fields["when"]) if "when" in fields else line.at_s,
             uncaught=(raised and line.rank is not None) or "watchdog_exit" in names,
             stands_for_many=any(
                 "across cluster]" in each.text for each in self._lines[first : last + 2]
@@ -225,16 +247,21 @@ class _Page:
             if "Traceback (most" in text:
                 ignored = "ignored" in open_tracebacks.get(writer, ())
                 open_tracebacks[writer] = {"ignored" if ignored else "traced": ""}
+                open_tracebacks[writer] |= line.writer or {}
             elif "Exception ignored" in text:
                 open_tracebacks[writer] = {"ignored": ""}
             if _FRAME.search(part):
                 fields = open_tracebacks.setdefault(writer, {"traced": ""})
+                fields["framed"] = ""
                 if call := _CALL.search(part):
                     fields.setdefault("function", call[1])
                 if "distributed/elastic/agent" in part or "distributed/elastic/rendez" in part:
                     fields["agent"] = ""
             may_raise = "Error" in text or "Exception" in text or "Int" in text or "Stop" in text
-            for match in _EXCEPTION.finditer(text) if may_raise else ():
+            matches = list(_EXCEPTION.finditer(text)) if may_raise else []
+            if not matches and "framed" in open_tracebacks.get(writer, ()):
+                matches = list(_OTHERWISE_NAMED.finditer(text))
+            for match in matches:
                 is_head = not text[: match.start()].strip()
                 if writer in open_tracebacks or is_head or match["exception"] == "RuntimeError":
                     fields = open_tracebacks.pop(writer, {}) | match.groupdict()
@@ -259,17 +286,21 @@ class _Page:
             # Another phrase of the same message, unless the fields say it is a second message.
             seen = {key for each in message for key in each.fields}
             return first == last and gap <= _NEAR and seen.isdisjoint(hit.fields)
-        if hit.sign.name == "prefix":
+        if hit.sign.name in ("prefix", "nccl_warning"):
             return first == last and signs == [EXCEPTION]
         wrapped = any(sign.role == "wrapper" for sign in signs)
         if signs == [EXCEPTION] and first != last:
             # Any exception is a wrapper, so only what follows at once is taken as its text.
             return (
                 gap <= _NEAR
+                and not hit.sign.outside
                 and hit.start - self._starts[first] <= 2 * _NEAR
                 and not (self._lines[last].rank is None and writer.rank is not None and gap > 20)
             )
-        return gap <= (_WITHIN_WRAPPER if wrapped else _NEAR)
+        if wrapped:
+            return gap <= _WITHIN_WRAPPER
+        symptoms = {sign.symptom for sign in (*signs, hit.sign)} - {None}
+        return gap <= _NEAR and (first == last or len(symptoms) < 2)
 
     def _quote(self, first: _Hit, telling: _Hit) -> str:
         """The words that tell most, with as much of their line as fits."""
@@ -284,6 +315,17 @@ class _Page:
         following = (line.text[:_LONGEST_QUOTE] for line in self._lines[index + 1 : last + 1])
         quote = " ".join(" ".join([text[begin:end], *following]).split())
         return "..." * (begin > 0) + quote[:_LONGEST_QUOTE] + "..." * (end < len(text))
+
+    def _last_error(self, hits: list[_Hit], telling: _Hit) -> str:
+        """torch's words for an NCCL error are general. NCCL's own follow, if it had any."""
+        hit = next((hit for hit in hits if hit.sign.name == "last_error"), None)
+        if hit is None or telling.sign.role != "wrapper":
+            return ""
+        heading, line = self.line_at(hit.start), self.line_at(hit.end - 1)
+        is_own = line is not heading and line.rank == heading.rank and not line.opens
+        if not is_own or "Exception raised from" in line.text:
+            return ""
+        return " Last error: " + " ".join(line.text[:_LONGEST_QUOTE].split())
 
 
 @cache

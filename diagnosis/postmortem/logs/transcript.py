@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from hangsim.diagnosis.catalogue.signs import VOCABULARIES
+
 from .blocks import Block, Sieve, blocks
-from .lines import lines_of
+from .lines import RestoredLine, lines_of
 from .sightings import Sighting, sightings_in
 
 MOST_SIGHTINGS = 100_000
@@ -19,7 +21,16 @@ _WORLD_SIZE = re.compile(
     r"[\"']?(?: ?[=:] ?| )(\d{1,6})(?![\w.])",
     re.ASCII,
 )
-_TRAINING = re.compile(rb"(?i)\b(?:step|epoch|iter|iteration|loss)\W{1,4}\d")
+_TRAINING = re.compile(
+    "|".join(
+        [
+            # Not the "*** STEP 7.0" of Slurm's last words.
+            r"(?i:\b(?<!\*\*\* )(?:step|epoch|iter|iteration|loss)\W{1,4}\d)",
+            *(each.progress for each in VOCABULARIES if each.progress),
+        ]
+    ).encode()
+)
+_LAST_LINES = 60
 
 
 @dataclass
@@ -30,6 +41,9 @@ class Log:
     speakers: set[int] = field(default_factory=set)
     training: deque[int] = field(default_factory=lambda: deque(maxlen=3))
     """The last lines that show a job at work."""
+    last_lines: list[RestoredLine] = field(default_factory=list)
+    last_bar: int = 0
+    """The last line near the end that has a progress bar."""
 
     def goes_on_after(self, line: int) -> bool:
         return len(self.training) == self.training.maxlen and self.training[0] > line
@@ -78,11 +92,16 @@ class Transcript:
             (
                 (block.before, block.line - block.before.count(b"\n"), False),
                 (block.body, block.line, True),
-                (block.after, block.line + block.body.count(b"\n"), False),
+                (block.after, block.next_line, False),
             )
         )
         speakers = (line.rank for line in lines if line.counts and line.rank is not None)
-        self.logs[name].speakers.update(speakers)
+        log = self.logs[name]
+        log.speakers.update(speakers)
+        if not block.after:
+            log.last_lines = lines[-_LAST_LINES:]
+            if (bar := block.body.rfind(b"%|")) >= 0:
+                log.last_bar = block.line + block.body.count(b"\n", 0, bar)
         sizes = _WORLD_SIZE.findall(block.body.decode(errors="ignore"))
         self.stated_world_size = max([self.stated_world_size, *map(int, sizes)])
         before = len(self._alike)
@@ -93,7 +112,7 @@ class Transcript:
     def _keep(self, sighting: Sighting) -> None:
         """Of one writer's messages of one kind, the first few and the last."""
         sighting.place = next(self._places)
-        who = (sighting.fields.get(key) for key in ("local", "pid", "ranks", "exception"))
+        who = (sighting.fields.get(key) for key in ("local", "pid", "ranks", "exception", "host"))
         key = (sighting.file, sighting.signs, sighting.rank, sighting.label, *who)
         if len(self._alike.get(key, ())) == _MOST_ALIKE:
             self._alike[key][-1] = sighting
@@ -107,9 +126,10 @@ class Transcript:
     def _note_training(log: Log, block: Block) -> None:
         tail = block.body[-1024:] if block.after else block.body[-16384:]
         if _TRAINING.search(tail):
-            rows = tail.split(b"\n")
-            first = block.line + block.body.count(b"\n") - len(rows) + 1
-            numbered = enumerate(rows, first)
-            log.training.extend(
-                n for n, row in numbered if b"%|" not in row and _TRAINING.search(row)
-            )
+            rows = enumerate(reversed(tail.split(b"\n")))
+            found = (block.next_line - n for n, row in rows if _is_training(row))
+            log.training.extend(sorted(itertools.islice(found, log.training.maxlen)))
+
+
+def _is_training(row: bytes) -> bool:
+    return b"%|" not in row and bool(_TRAINING.search(row))

@@ -120,7 +120,7 @@ def _call(sighting: Sighting, group: str | None) -> LoggedCall:
     if sighting.shows("monitored_barrier_root", "monitored_barrier_member"):
         op = "monitored_barrier"
     numel = sighting.fields.get("numel_in")
-    sized = op in SAME_SIZE_EVERYWHERE or sighting.fields.get("op", "").startswith("_")
+    sized = op in SAME_SIZE_EVERYWHERE
     signature = f"{op} of {int(numel):,} element{'s' * (numel != '1')}" if numel and sized else op
     seq = sighting.number("seq")
     return LoggedCall(sighting.rank, sighting.local, group, seq, op, signature or "", sighting)

@@ -1,18 +1,17 @@
 """Which of a job's errors came first, in causal order, and which are its echoes."""
 
-import re
 import signal
 from collections import Counter
 from dataclasses import dataclass
 
-from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS
+from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS, SIGNS
 from hangsim.diagnosis.causality import LOGGED, WAITING
 from hangsim.scenarios import Symptom
 
 from ..logs.sightings import Sighting
-from ..logs.transcript import Transcript
 
 _TOGETHER_S = 10
+_PLACES = {sign: place for place, sign in enumerate(SIGNS)}
 _YEAR_S = 365 * 86400
 _SIGNALS = {"SIGILL": 4, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8, "SIGKILL": 9, "SIGSEGV": 11}
 _SRUN_CODES = {
@@ -23,15 +22,6 @@ _SRUN_CODES = {
     "Aborted": -6,
     "Terminated": -15,
 }
-# Not SIGABRT or SIGTERM: a watchdog and a launcher end victims with those.
-_FATAL_CODES = (-4, -7, -8, -9, -11, 137, 139)
-_REPORTS_OF_OTHERS = re.compile(
-    r"ChildFailed|Process(Raised|Exited)|CalledProcess|Signal|Ray|Actor|TrainingFailed"
-)
-_FALLOUT = re.compile(r"Dist|Rendezvous|BrokenPipe|Connection|EOF")
-_OF_THE_STACK = re.compile(
-    r"NCCL|nccl|[Gg]loo|c10d|DDP expects same model|RuntimeError[: ]*($|\[[/.])"
-)
 
 
 @dataclass(frozen=True)
@@ -42,6 +32,8 @@ class Failure:
     sightings: list[Sighting]
     """Of this symptom, earliest first."""
     echoes: list[Symptom]
+    stalls: list[Sighting]
+    """Lines which said that the same wait went on, and maybe why."""
 
     @property
     def first(self) -> Sighting:
@@ -52,6 +44,12 @@ class Failure:
         """Without those that are stamped much later, in another attempt say."""
         first = self.first
         return [e for e in self.sightings if (seconds_between(first, e) or 0) <= _TOGETHER_S]
+
+    @property
+    def clearest(self) -> Sighting:
+        """The message that says most: a library's own words, where torch's only wrap them."""
+        worded = (each for each in self.at_first if each.sign.says and each.sign in _PLACES)
+        return min(worded, key=lambda each: _PLACES[each.sign], default=self.first)
 
     def shows(self, *signs: str) -> bool:
         return any(each.shows(*signs) for each in self.sightings)
@@ -78,58 +76,14 @@ def seconds_between(earlier: Sighting, later: Sighting) -> int | None:
     return (later.at_s - earlier.at_s + _YEAR_S // 2) % _YEAR_S - _YEAR_S // 2
 
 
-def weighed(transcript: Transcript, notes: list[str]) -> list[Sighting]:
-    """The first attempt's sightings, without the errors that the job survived."""
-    sightings = _first_attempt(transcript.sightings, notes)
-    _weigh_exits(sightings)
-    exited = any((exit_code(each) or 0) > 0 for each in sightings)
-    barrier_passed = {each.file: each.place for each in sightings if each.shows("barrier_done")}
-    survived: list[Sighting] = []
-    doubted: list[Sighting] = []
-    for each in sightings:
-        log = transcript.logs[each.file]
-        unexplained = each.symptom == "user_error" and each.shows("exception")
-        if unexplained:
-            _weigh_exception(each)
-        elif each.signs <= {"socket_closed", "gloo_closed"} or (
-            each.shows("port_in_use") and not each.shows("exception")
-        ):
-            # NCCL warns of closed sockets at any shutdown; all agents but one find a port taken.
-            each.weak = each.rank is None or not each.shows("gloo_closed")
-        if each.shows("barrier_wait") and each.place < barrier_passed.get(each.file, 0):
-            each.symptom = None
-        if not _can_be_survived(each):
-            continue
-        if unexplained and not exited and log.training and log.training[-1] > each.line:
-            survived.append(each)
-        elif log.goes_on_after(each.line):
-            (survived if each.weak or not each.shows("exception") else doubted).append(each)
-    spared = set(map(id, survived + doubted))
-    if any(each.symptom and not each.weak and id(each) not in spared for each in sightings):
-        survived += doubted
-    if survived:
-        notes.append(
-            f"The job went on after the error at {survived[0].file}:{survived[0].line}"
-            + f" and {len(survived) - 1} more" * (len(survived) > 1)
-            + ", so that is not counted."
-        )
-    for each in survived:
-        each.symptom = None
-    return sightings
-
-
 def first_failure(sightings: list[Sighting]) -> Failure | None:
     errors = [each for each in sightings if each.symptom]
-    # The scheduler ends a job that something else has stopped. But its signals break connections.
-    ends = {each.file: each.place for each in reversed(errors) if each.shows(*SCHEDULER_ENDS)}
-    strong = [
-        each
-        for each in errors
-        if not (each.weak or each.shows(*SCHEDULER_ENDS))
-        and not (each.place > ends.get(each.file, each.place) and LOGGED.may_echo(each.symptom))
-    ]
+    ends = {each.file: each for each in reversed(errors) if each.shows(*SCHEDULER_ENDS)}
+    strong = [each for each in errors if not (each.weak or _follows_end(each, ends))]
     if ends and not strong:
-        strong = [each for each in errors if each.shows(*SCHEDULER_ENDS)]
+        # The scheduler ends a job that something else has stopped.
+        stalls = [each for each in errors if each.sign.stall and not _follows_end(each, ends)]
+        strong = stalls or [each for each in errors if each.shows(*SCHEDULER_ENDS)]
     candidates = strong or [each for each in errors if not each.weak] or errors
     by_symptom = {
         symptom: alike
@@ -138,7 +92,8 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
     }
     if not by_symptom:
         return None
-    firsts = {symptom: _Firsts(alike) for symptom, alike in by_symptom.items()}
+    latest = _latest_times(sightings)
+    firsts = {symptom: _Firsts(alike, latest) for symptom, alike in by_symptom.items()}
     originals = {
         symptom: [
             each
@@ -153,14 +108,35 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
         symptom,
         (originals[symptom] if symptom in LOGGED.own else None) or by_symptom[symptom],
         [echo for echo, _ in echoes.most_common() if echo],
+        [each for each in errors if each.sign.stall and each.symptom == symptom],
     )
+
+
+def _follows_end(error: Sighting, ends: dict[str, Sighting]) -> bool:
+    """What a job prints once the scheduler has ended it is an echo, or is of its next start."""
+    if error.file in ends:
+        return error.place >= ends[error.file].place and not error.shows("node_failure")
+    end = next(iter(ends.values()), None)
+    return end is not None and (seconds_between(end, error) or 0) > 0
+
+
+def _latest_times(sightings: list[Sighting]) -> dict[int, Sighting]:
+    """By the place of a message without a stamp, the next one in its file that has a stamp."""
+    latest, stamped = {}, None
+    for each in reversed(sightings):
+        if each.at_s is not None:
+            stamped = each
+        elif stamped and stamped.file == each.file:
+            latest[each.place] = stamped
+    return latest
 
 
 class _Firsts:
     """The first sightings of one symptom: of all, of each rank and in each file."""
 
-    def __init__(self, sightings: list[Sighting]) -> None:
+    def __init__(self, sightings: list[Sighting], latest: dict[int, Sighting]) -> None:
         self._earliest = sightings[0]
+        self._latest = latest
         in_order = sorted(sightings, key=lambda each: each.place, reverse=True)
         self._of_rank = {(each.file, each.rank): each for each in in_order}
         self._in_file = {each.file: each for each in in_order}
@@ -179,6 +155,8 @@ class _Firsts:
             return True
         if symptom in LOGGED.own and other.symptom not in LOGGED.own:
             return False
+        if symptom in WAITING and other.shows("node_failure"):
+            return False  # Slurm takes minutes to give up on a node.
         if self._earliest.shows("gloo_timeout") and other.shows("gloo_refused"):
             return True
         # A death is often logged after the closed connections that it caused. So is gloo's timeout,
@@ -189,68 +167,18 @@ class _Firsts:
             return False
         if (elapsed_s := seconds_between(self._earliest, other)) is not None:
             return LOGGED.is_later(elapsed_s)
+        latest = self._latest.get(other.place)
+        if latest and LOGGED.is_later(seconds_between(latest, self._earliest) or 0):
+            return False
         # Files are often joined end to end, so order says little about two ranks' own errors.
         first = self._in_file.get(other.file)
         by_order = other.rank is None or other.symptom == "heartbeat_timeout"
         if symptom in ("peer_lost", "collective_timeout") and other.symptom in WAITING:
             by_order = not other.shows("gloo_timeout")
-        return bool(by_order and first and not first.is_launchers and first.place < other.place)
+        if first is None or (first.is_launchers and exit_code(first)):
+            return False  # A launcher's log may have been put before its ranks'.
+        return by_order and first.place < other.place
 
 
 def _earliness(sighting: Sighting) -> tuple[bool, bool, int]:
     return not sighting.fields, sighting.at_s is None, sighting.at_s or 0
-
-
-def _first_attempt(sightings: list[Sighting], notes: list[str]) -> list[Sighting]:
-    ends = {each.file: each.place for each in reversed(sightings) if each.shows("torchrun_restart")}
-    if ends:
-        notes.append("torchrun restarted the job. This is about its first attempt.")
-    return [each for each in sightings if each.place <= ends.get(each.file, each.place)]
-
-
-def _weigh_exits(sightings: list[Sighting]) -> None:
-    """An exit is a failure in its own right only if nobody had been asked to bring it about."""
-    accounted: set[tuple[str, str | None]] = set()
-    stopped: set[str] = set()
-    exited: set[str] = set()
-    for each in sightings:
-        process = each.file, each.fields.get("pid")
-        if each.shows("stopped", "node_failure", *SCHEDULER_ENDS):
-            stopped.add(each.file)
-        elif each.symptom == "rendezvous_timeout" and each.file in exited:
-            each.weak = True
-        code = exit_code(each)
-        listed_victim = code == -signal.SIGTERM and each.shows("torchrun_report")
-        if code and process not in accounted and not listed_victim:
-            each.symptom = "killed" if code < 0 or code in _FATAL_CODES else "user_error"
-            each.weak = each.file in stopped or code not in _FATAL_CODES
-            exited.add(each.file)
-        if process[1] and each.shows("torchrun_signal", "torchrun_failed"):
-            accounted.add(process)
-
-
-def _can_be_survived(sighting: Sighting) -> bool:
-    """A script can catch what is raised, retry what it warns of, and shrink after an OOM."""
-    if not sighting.symptom or sighting.uncaught or sighting.is_launchers:
-        return False
-    warning = sighting.weak and sighting.symptom != "collective_timeout"
-    return warning or sighting.shows("exception", "oom", "no_server")
-
-
-def _weigh_exception(sighting: Sighting) -> None:
-    """An exception that the catalogue does not know is the script's own, unless it looks not."""
-    kind, function = sighting.fields["exception"], sighting.fields.get("function", "")
-    if _REPORTS_OF_OTHERS.match(kind) or "ignored" in sighting.fields:
-        sighting.symptom = None
-    elif kind == "KeyboardInterrupt":
-        sighting.symptom, sighting.weak = "killed", True
-    else:
-        if function.startswith("init_process_group"):
-            sighting.symptom = "setup_error"
-        in_a_call = kind == "RuntimeError" and sighting.op is not None
-        sighting.weak = bool(
-            in_a_call
-            or _FALLOUT.match(kind)
-            or _OF_THE_STACK.search(sighting.text)
-            or not (sighting.uncaught or "traced" in sighting.fields)
-        )

@@ -28,5 +28,11 @@ class Inquiry:
         return RankSet(self.calls.by_rank)
 
     @cached_property
+    def surely_waiting(self) -> RankSet:
+        """Without those that may have waited only after a restart."""
+        calls = self.calls.by_rank
+        return RankSet(rank for rank in calls if not calls[rank].sighting.may_be_of_restart)
+
+    @cached_property
     def quiet(self) -> RankSet:
         return self.roster.world - self.waiting

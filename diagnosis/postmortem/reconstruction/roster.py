@@ -28,6 +28,7 @@ class Roster:
         self._sightings = sightings
         self.named_by_file = self._ranks_of_files(transcript)
         """The ranks that have a file of their own."""
+        self._ranks_of_processes()
         self.labels_are_ranks = self._trust_labels()
         self.numbers_are_local = self._adopt_local_ranks()
         """Whether some writers are known only by a rank in a group that may not be the world."""
@@ -117,6 +118,17 @@ class Roster:
             if each.rank is None and not each.is_launchers and writers[each.text]:
                 each.rank = writers[each.text].pop()
         return RankSet(claims.values())
+
+    def _ranks_of_processes(self) -> None:
+        """NCCL signs its lines with a host and a process id, which torchrun's report has too."""
+        ranks = {
+            (each.fields["host"].partition(".")[0], each.fields["pid"]): each.number("rank")
+            for each in self._sightings
+            if each.shows("torchrun_report") and "host" in each.fields
+        }
+        for each in self._sightings:
+            if each.rank is None and "writer_pid" in each.fields:
+                each.rank = ranks.get((each.fields["host"], each.fields["writer_pid"]))
 
     def _is_renumbered(self, transcript: Transcript, claims: dict[str, int]) -> bool:
         """Whether files named for ranks 0, 8 and 11 hold processes that call themselves 0 to 2."""

@@ -2,19 +2,18 @@
 
 import re
 
-from ..result import Diagnosis
+from hangsim.diagnosis.catalogue.pytorch import IF_ONLY_SLOW
+from hangsim.diagnosis.catalogue.signs import SIGNS
+
+from ..result import Diagnosis, Hint
 
 _STACK = "While it hangs, see where {who} is: py-spy dump --pid PID."
-_LONGER = (
-    "If {who} is only slow (loading, tokenising, saving), move that work before "
-    "init_process_group or pass it a longer timeout."
-)
 _DETAIL = "Run with TORCH_DISTRIBUTED_DEBUG=DETAIL: it raises at the first call that differs."
 _SAME_CALLS = (
     "Look for a collective that not every rank makes: under `if rank == 0`, after uneven "
     "batches, or for parameters that only some ranks use."
 )
-_HOST_MEMORY = "Look for the kernel's OOM killer on that node (dmesg -T), or a container's limit."
+_HOST_MEMORY = "Look for the kernel's OOM killer on {host} (dmesg -T), or a container's limit."
 _RECORDER = (
     "Collect Flight Recorder dumps (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
     "TORCH_NCCL_DUMP_ON_TIMEOUT=1), and diagnose them with the logs."
@@ -24,66 +23,44 @@ _MONITOR = (
     "TORCH_NCCL_ENABLE_MONITORING is off, so torch's monitor did not end the process. Set it to 1."
 )
 _VARIABLE = re.compile(r"environment variable:? (\w{1,80})")
-_NO_RANK_TO_FIND = {"no_algorithm", "invalid_variable", "node_failure", "preempted", "requeued"}
 
-# A message's own remedies come before its symptom's.
-_BY_SIGN = {
-    "loader_shm": [
-        "Give the container more /dev/shm (--shm-size=8g), or use fewer loader workers."
+_BY_HINT: dict[Hint, list[str]] = {
+    "first_collective": [
+        "Every rank entered the very first collective and none finished it, so suspect the links "
+        "and not the script. Try NCCL_P2P_DISABLE=1. If that helps, turn off PCIe ACS or the "
+        "IOMMU.",
+        "Between nodes, try NCCL_IB_DISABLE=1 and set NCCL_SOCKET_IFNAME. NCCL_DEBUG=INFO shows "
+        "which links are used.",
     ],
-    "port_in_use": ["Choose another MASTER_PORT, or end the job that still holds this one."],
-    "duplicate_gpu": ["Call torch.cuda.set_device(local_rank) before the first collective."],
-    "not_initialised": ["Call init_process_group on every rank before any other call."],
-    "no_algorithm": [
-        "Unset NCCL_ALGO and NCCL_PROTO, or allow Ring too: NCCL_ALGO=Tree,Ring. Only all_reduce "
-        "has a tree, and from NCCL 2.24 the other collectives do not fall back."
+    "one_call_ahead": [
+        "Look for a collective that only one rank makes, as under `if rank == 0`: a barrier, a "
+        "logged metric, a checkpoint. Or that rank had one more batch than the others.",
+        "If the others were only busy, py-spy dump --pid PID on one of them shows where.",
     ],
-    "invalid_variable": [
-        "Correct or unset {variable}. torch takes 0 or 1 for a flag, and a whole number without a "
-        "unit for a mode or a time."
+    "stuck_gpu": [
+        "Look for a CUDA error in the log of {who}, and for Xid errors on its node (dmesg -T)."
     ],
-    "node_failure": [
-        "Find the node in srun's \"Node failure on\" or in slurmctld's log: the CANCELLED line "
-        "names only the node that printed it. Resubmit with --exclude=NODE, and report the node."
+    "crashed": [
+        "Native code crashed. Run with PYTHONFAULTHANDLER=1, which prints the stack where it does."
     ],
-    "preempted": [
-        "Resume from a checkpoint under sbatch --requeue, or use a partition or QOS that is not "
-        "preempted."
+    "aborted": [
+        "A process aborts itself, and nearly always says why first: read the end of its own log.",
+        _EVERY_RANK,
     ],
-    "requeued": [
-        "See why with sacct --duplicates -j JOB: a preemption, a failed node or scontrol requeue. "
-        "The job starts again, so let it resume from a checkpoint."
+    "bus_error": [
+        "Check that /dev/shm is not full (df -h /dev/shm), and that no mapped file was changed."
     ],
-    "task_failure": ["Find the first task that srun reports, and read the end of its own log."],
-    "socket_refused": [
-        "Nothing listened at that address. Find out whether {who} had ended, and why.",
-        "After a restart it may be the last attempt's, from an old NCCL id in the store: use the "
-        "c10d rendezvous with TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.",
-        "If the address is not the peer's, or a firewall rejects it, set NCCL_SOCKET_IFNAME.",
-    ],
-    "time_limit": [
-        "If the job was still training, ask for more time. If not, it hung where no timer runs: "
-        "py-spy dump --pid PID on each rank shows where."
-    ],
-    "ib_completion": [
-        "Check the links of both nodes (ibstat). For a link that only flaps, raise NCCL_IB_TIMEOUT."
-    ],
-    "id_fetch": [
-        _LONGER,
-        "The store has the default group's timeout. NCCL_ASYNC_ERROR_HANDLING and a subgroup's "
-        "timeout play no part.",
-    ],
-    "no_server": [
-        "Check that MASTER_ADDR and MASTER_PORT lead to rank 0's node from every node, and read "
-        "that node's log."
+    "terminated": [
+        "SIGTERM comes from a scheduler, a container's runtime or a launcher: read their logs."
     ],
 }
+# For the messages that have no advice of their own in the catalogue.
 _BY_SYMPTOM = {
     "collective_timeout": [
         _STACK,
-        _LONGER + " A group from new_group needs its own: it does not inherit one.",
+        IF_ONLY_SLOW + " A group from new_group needs its own: it does not inherit one.",
     ],
-    "store_timeout": [_STACK, _LONGER],
+    "store_timeout": [_STACK, IF_ONLY_SLOW],
     "rendezvous_timeout": [
         "Check that every node started, with the same address, port and world size."
     ],
@@ -107,7 +84,7 @@ _BY_SYMPTOM = {
     ],
     "cuda_error": [
         "Run with CUDA_LAUNCH_BLOCKING=1 to find the kernel that failed.",
-        "If it is always the same GPU, look for Xid errors on its node (dmesg -T).",
+        "If it is always the same GPU, look for Xid errors on {host} (dmesg -T).",
     ],
     "oom": ["Lower the GPU memory that {who} needs. A longer timeout changes nothing."],
     "mismatch": [_SAME_CALLS],
@@ -115,24 +92,43 @@ _BY_SYMPTOM = {
     "setup_error": ["Check each rank's RANK, WORLD_SIZE, MASTER_ADDR and device."],
     "user_error": ["Mend the error that {who} raised. The rest only followed from it."],
 }
+# What the dumps lacked. The advice of the logs' own messages still stands.
+_FOR_DUMPS: dict[Hint | None, list[str]] = {
+    "all_enqueued": [
+        "Run with TORCH_NCCL_ENABLE_TIMING=1: the dumps then show whose GPU never began the call.",
+        "Look for Xid errors on each node (dmesg -T), and check the links (ibstat).",
+    ],
+    "no_dump": [
+        "Diagnose the dumps together with every node's log: a launcher's shows which rank ended "
+        "first, and a victim's shows that it was waiting."
+    ],
+}
 _TO_COLLECT = {
     "network_error": ["Run with NCCL_DEBUG=INFO, and collect the logs of both ends."],
 }
 
 
-def next_steps(diagnosis: Diagnosis, *, knows_world: bool) -> list[str]:
+def next_steps(diagnosis: Diagnosis, hint: Hint | None, *, knows_world: bool) -> list[str]:
     if diagnosis.symptom is None:
         return [
             "If the job hangs without a word, see where each rank is: py-spy dump --pid PID.",
             _EVERY_RANK,
         ]
-    own = (steps for sign, steps in _BY_SIGN.items() if sign in diagnosis.signs)
-    steps = next(own, None) if diagnosis.symptom != "store_lost" else None
-    steps = steps or _BY_SYMPTOM[diagnosis.symptom]
-    if diagnosis.cause in ("mismatch", "cycle"):
+    shown = [s for s in SIGNS if s.name in diagnosis.signs and s.symptom == diagnosis.symptom]
+    # A line that was repeated during the wait says why it lasted.
+    advised = (
+        [s.advice for s in shown if s.advice and s.stall is stall] for stall in (True, False)
+    )
+    own = list(dict.fromkeys(step for found in advised if found for step in found[0]))
+    steps = own or _BY_SYMPTOM[diagnosis.symptom]
+    if hint in _FOR_DUMPS:
+        steps = own + _FOR_DUMPS[hint]
+    elif hint:
+        steps = _BY_HINT[hint]
+    elif diagnosis.cause in ("mismatch", "cycle") and not own:
         steps = [_SAME_CALLS] + [_DETAIL] * ("mismatch" not in diagnosis.signs)
-    if not diagnosis.culprits and _NO_RANK_TO_FIND.isdisjoint(diagnosis.signs):
-        if diagnosis.symptom == "collective_timeout":
+    if not (diagnosis.culprits or hint or any(sign.blames_nobody for sign in shown)):
+        if diagnosis.symptom == "collective_timeout" and not own:
             gloo = diagnosis.backend == "gloo"
             steps = ["While it hangs, compare the ranks' stacks: py-spy dump --pid PID."]
             steps += [_EVERY_RANK, _DETAIL] if gloo else [_EVERY_RANK, _RECORDER]
@@ -146,4 +142,5 @@ def next_steps(diagnosis: Diagnosis, *, knows_world: bool) -> list[str]:
     named = (match[1] for each in diagnosis.evidence if (match := _VARIABLE.search(each.text)))
     variable = next(named, "the variable that the message names")
     steps = steps + [_MONITOR] * ("monitor_disabled" in diagnosis.signs)
-    return [step.format(who=who, variable=variable) for step in steps]
+    host = ", ".join(diagnosis.hosts) or "that node"
+    return [step.format(who=who, variable=variable, host=host) for step in steps]

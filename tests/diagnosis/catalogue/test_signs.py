@@ -1,8 +1,12 @@
 """The catalogue is read back as it is written, in the words of every release."""
 
+from string import Formatter
+
 import pytest
 
 from hangsim.diagnosis import classify, render, wording_of
+from hangsim.diagnosis.catalogue.signs import NAMED, SIGNS
+from hangsim.diagnosis.postmortem.logs.blocks import SHORTEST_ANCHOR
 
 RELEASES = [f"2.{minor}" for minor in range(14)]
 FIELDS = {
@@ -84,3 +88,20 @@ def test_echo_is_not_an_error_of_its_own():
 def test_timeouts_that_no_scenario_prints_are_known_too(diagnosed, text, symptom, timeout_s):
     diagnosis = diagnosed(f"RuntimeError: {text}")
     assert (diagnosis.symptom, diagnosis.timeout_s) == (symptom, timeout_s)
+
+
+def test_each_sign_has_a_name_of_its_own():
+    assert len(NAMED) == len(SIGNS)
+
+
+@pytest.mark.parametrize("sign", [sign for sign in SIGNS if sign.symptom], ids=lambda s: s.name)
+def test_error_has_words_long_enough_to_be_found_in_the_middle_of_a_large_log(sign):
+    assert max(len(phrase.anchor) for phrase in sign.phrases) >= SHORTEST_ANCHOR
+
+
+def test_words_and_advice_use_only_the_fields_that_are_filled_in():
+    def fields(texts):
+        return {field for text in texts for _, field, _, _ in Formatter().parse(text) if field}
+
+    assert fields(sign.says for sign in SIGNS) <= {"who", "length", "call", "peer", "function"}
+    assert fields(step for sign in SIGNS for step in sign.advice) <= {"who", "host", "variable"}

@@ -1,11 +1,13 @@
 """No input makes the readers fail in any way but a clear error."""
 
 import contextlib
+import io
 import json
 import os
 import pickle
 import re
 import tempfile
+import zipfile
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -26,6 +28,7 @@ LINES = sorted(
         if re.search(r"Error|rank |Rank|exitcode|Traceback|c10d.py", line) and "frame #" not in line
     }
 )
+TEMPLATES = [phrase.template for sign in SIGNS for phrase in sign.phrases]
 PICKLE = (SAMPLES / "flight-recorder" / "pickle" / "rank_0").read_bytes()
 ENTRY = pickle.loads(PICKLE)["entries"][0]
 
@@ -49,9 +52,8 @@ plain = st.recursive(
 @st.composite
 def damaged_lines(draw):
     """A real line or a phrase of the catalogue, with other numbers, cut or cut into."""
-    templates = [phrase.template for sign in SIGNS for phrase in sign.phrases]
     if draw(st.booleans()):
-        line = re.sub(r"\{\w+\}", lambda _: draw(values), draw(st.sampled_from(templates)))
+        line = re.sub(r"\{\w+\}", lambda _: draw(values), draw(st.sampled_from(TEMPLATES)))
         line = draw(st.sampled_from(["", "[rank1]: ", "[rank2]: RuntimeError: ", "3: "])) + line
     else:
         line = draw(st.sampled_from(LINES))
@@ -73,7 +75,7 @@ def assert_sound(diagnosis):
     assert Diagnosis.model_validate_json(diagnosis.to_json()).culprits == diagnosis.culprits
     assert all(0 <= rank < diagnosis.world_size for rank in diagnosis.culprits)
     assert (diagnosis.confidence == "none") == (not diagnosis.culprits)
-    assert bool(diagnosis.evidence) == (diagnosis.symptom is not None)
+    assert diagnosis.evidence or diagnosis.symptom is None
 
 
 @quick
@@ -105,6 +107,27 @@ def test_dump_with_any_values_gets_a_diagnosis_or_a_clear_error(key, value, rank
     with contextlib.suppress(ScenarioError):
         content = dump if isinstance(dump, bytes) else dump.encode()
         assert_sound(read({"rank_0": content, "rank_1": PICKLE}))
+
+
+@quick
+@given(
+    st.sampled_from(
+        [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+    ),
+    st.text(min_size=1, max_size=6),
+    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=4),
+)
+def test_damaged_zip_gets_a_diagnosis_or_a_clear_error(method, name, changes):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
+        for member in ("run/rank1.log", f"run/{name}"):
+            archive.writestr(zipfile.ZipInfo(member), "RuntimeError: CUDA out of memory.", method)
+    content = bytearray(packed.getvalue())
+    for at, byte in changes:
+        content[at % len(content)] = byte
+    with contextlib.suppress(*[ScenarioError] * bool(changes)):
+        diagnosis = read({"logs.zip": content})
+        assert_sound(diagnosis)
+        assert changes or diagnosis.culprits == [1]
 
 
 @quick

@@ -154,6 +154,8 @@ CASES = {
         [timeout(0), *(dump_signal(rank, 40, 40) for rank in (1, 2, 3))], "collective_timeout", []),
     "not a rank that has finished the collective": (
         [timeout(1), dump_signal(6, 41, 41)], "collective_timeout", []),
+    "not a silent rank whose count shows that it came": (
+        [*timeouts(0, 1, 3, op="SCATTER"), dump_signal(2, 41, 41)], "collective_timeout", []),
     "not a rank that says it timed out itself": (
         [timeout(1), dump_signal(6, 40, 40).replace(" rank 1", "this local rank")],
         "collective_timeout", []),
