@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from hangsim.diagnosis import EndedBy, WaitGraph
 from hangsim.scenarios import Scenario, Settings
 
@@ -17,7 +19,9 @@ from .c10d.waits import Waits
 from .cluster.network import Network
 from .launchers.launch import Launch
 from .launchers.launcher import Launcher
+from .launchers.monitors import MOST_RESTARTS, RESTARTS_WITHOUT_PROGRESS, Heartbeats
 from .launchers.scheduler import Scheduler
+from .launchers.srun import TorchrunUnderSrun
 from .launchers.torchrun import Torchrun
 from .processes.journal import Journal
 from .processes.ranks import Ranks
@@ -27,10 +31,12 @@ from .program.checkpoints import Bookmark, Checkpoints
 from .program.compiler import Compiler
 from .program.durations import Durations
 from .program.effects import Effects
-from .program.faults import FaultHistory, Faults
+from .program.faults import Faults
 from .program.interpreter import Program
-from .program.lockstep import Lockstep
 from .program.shortcuts import Shortcuts
+from .program.shortcuts.lockstep import Lockstep
+from .program.teardown import Teardown
+from .program.triggers import FaultHistory
 from .program.watcher import Watcher
 from .reporting.graph import wait_graph
 from .time.arrays import Ints, Mask
@@ -53,6 +59,8 @@ class Start:
     launch: Launch
     leftovers: Leftovers = field(default_factory=Leftovers)
     checkpoint: Bookmark | None = None
+    restarts_in_vain: int = 0
+    """How many in a row a monitor has made from this checkpoint, if it made this one."""
 
     @classmethod
     def first(cls, scenario: Scenario) -> "Start":
@@ -90,31 +98,42 @@ class Job:
         self._waits = Waits(ranks, reach, watcher.deadlines)
         store = Store(self._waits, settings, start.launch.counts[network.node], start.leftovers)
         self.distributed = Distributed(scenario, settings, self._waits, shm, store)
+        agents = TorchrunUnderSrun if settings.launcher.outer else Torchrun
         self.launcher = (
-            Torchrun(settings, store, start.launch)
+            agents(settings, store, start.launch)
             if settings.launcher.has_agents
             else Launcher(settings.launcher, ranks, network)
         )
         self.scheduler = Scheduler(ranks, network, self.launcher)
-        effects = Effects(ranks, reach, shm, self.distributed, watcher.stalled)
-        self._faults = Faults(histories, ranks, effects)
+        self._heartbeats = Heartbeats(scenario, self._waits)
+        effects = Effects(
+            ranks, reach, shm, self.distributed, self.launcher, self._heartbeats, watcher.stalled
+        )
+        self.faults = Faults(histories, ranks, effects)
         program = Program(scenario, ranks, in_cohorts=shortcuts)
         self._checkpoints = Checkpoints(scenario, program)
         watcher.attach(program, self._waits)
         self._compile(program, reach, shortcuts and not watcher.sees_every_iteration)
 
-        ranks.other_threads_end = self.distributed.monitor.ends_at
+        teardown = Teardown(scenario, histories, ranks, self.distributed.groups[0])
+        monitor = self.distributed.monitor
+        ranks.other_threads_end = lambda some: np.maximum(
+            monitor.ends_at(some), teardown.ends_at[some]
+        )
         reach.on_change.add(self._reach_has_changed)
         ranks.on_exit.add(self._processes_are_gone)
         if watcher.wants_culprits:
             self.journal.on_first_error.add(self._observe)
 
     def run(self) -> None:
-        self._faults.start()
+        self.begin()
+        self.clock.run()
+
+    def begin(self) -> None:
+        self.faults.start()
         if self.settings.job and self._watcher.heeds_time_limit:
             self.scheduler.enforce(self.settings.job)
         self.ranks.resume(self.ranks.all)
-        self.clock.run()
 
     @property
     def ended_by(self) -> EndedBy:
@@ -129,7 +148,9 @@ class Job:
         return self.clock.horizon if self.ended_by == "horizon" else self.clock.now
 
     def next_start(self) -> Start | None:
-        """None if no launcher restarts anything."""
+        """None if no monitor or launcher restarts anything."""
+        if start := self._start_by_monitor():
+            return start
         launch = self.launcher.next_launch(self.ended_at, before=self.scheduler.cancelled_at)
         if launch is None:
             return None
@@ -142,6 +163,20 @@ class Job:
         self.clock.now = max(self.clock.now, self.ended_at)
         return self._wait_graph(None)
 
+    def _start_by_monitor(self) -> Start | None:
+        """It starts the whole job afresh, on a new store, and spends none of torchrun's budget."""
+        launch = self.start.launch
+        if not (self._heartbeats.asks_for_restart and self.ranks.launched.all()):
+            return None
+        saved = self._checkpoints.last()
+        in_vain = 1 if saved else self.start.restarts_in_vain + 1
+        is_cancelled = self.scheduler.cancelled_at <= self.ended_at
+        if is_cancelled or in_vain > RESTARTS_WITHOUT_PROGRESS or launch.number >= MOST_RESTARTS:
+            return None
+        starts = np.full_like(launch.starts, self.ended_at)
+        again = Launch(launch.number + 1, starts, launch.counts)
+        return Start(again, Leftovers(), saved or self.start.checkpoint, in_vain)
+
     def _wait_graph(self, reporters: Mask | None) -> WaitGraph:
         return wait_graph(self.ranks, self.network, self._gates, self.distributed, reporters)
 
@@ -150,9 +185,11 @@ class Job:
         return [place for place in self._waits.places if isinstance(place, Gate)]
 
     def _compile(self, program: Program, reach: Reach, may_cut_short: bool) -> None:
-        scenario, faults, watcher = self.scenario, self._faults, self._watcher
+        scenario, faults, watcher = self.scenario, self.faults, self._watcher
         durations = Durations(scenario, program, watcher)
-        lockstep = Lockstep(scenario, self.distributed, reach, durations, watcher)
+        lockstep = Lockstep(
+            scenario, self.distributed, reach, durations, self._checkpoints, watcher
+        )
         shortcuts = Shortcuts(scenario, program, durations, faults, lockstep, watcher)
         compiler = Compiler(
             scenario,
@@ -161,14 +198,16 @@ class Job:
             faults,
             durations,
             self._checkpoints,
+            self._heartbeats,
             watcher,
             shortcuts if may_cut_short else None,
         )
         compiler.compile(self.launcher.rendezvous(), self.start.checkpoint)
 
     def _reach_has_changed(self, ranks: Mask) -> None:
+        changed = np.flatnonzero(ranks)
         for channel in self.distributed.channels:
-            channel.disturb(ranks)
+            channel.disturb(changed)
         for gate in self._gates:
             gate.settle()
         self.distributed.watchdog.try_the_store_again()

@@ -22,7 +22,7 @@ from hangsim.diagnosis.reasons import reason, restart_warning
 from hangsim.scenarios import Scenario, walk
 
 from .job import Job, Start
-from .program.faults import FaultHistory
+from .program.triggers import FaultHistory
 from .program.watcher import Watcher
 from .reporting import logs as log_files
 from .time.arrays import Mask, set_of, split
@@ -72,6 +72,8 @@ def play(
             break
         ending.add(job, job.ranks.launched & (start.launch.starts == NEVER)[job.network.node])
         attempts.append(_attempt(job))
+        if watcher.progress:
+            watcher.progress(len(attempts) / (max(len(attempts), scenario.stack.max_restarts) + 1))
         job = Job(scenario, histories, start, watcher, shortcuts=shortcuts)
         timeline += _restarts(job)
     ending.add(job, job.ranks.launched)
@@ -109,7 +111,7 @@ def play(
         recovered_at_s=_recovered_at_s(job),
         faults=[FaultRow.of(each.fault, _seconds(each.fired_at)) for each in histories],
         attempts=attempts,
-        notes=list(_notes(first, is_restarted=bool(attempts))),
+        notes=list(_notes(first, is_restarted=bool(attempts) and not job.start.restarts_in_vain)),
         ranks=rows,
         message=error.text(first.journal.first_reporter) if error else None,
         reported_by=first.journal.first_reporter if error else None,
@@ -159,10 +161,17 @@ def _notes(job: Job, *, is_restarted: bool) -> Iterator[str]:
     settings = job.settings
     yield from map(settings.why_unused, settings.unused_variables[:3])
     ops = {step.op for _, step in walk(job.scenario.program)}
-    if settings.uses_nccl and not settings.gloo_beside_nccl and "monitored_barrier" in ops:
+    monitored = (step for _, step in walk(job.scenario.program) if step.op == "monitored_barrier")
+    on_nccl = any(job.scenario.stack_of(step.group).transport == "nccl" for step in monitored)
+    if on_nccl and not settings.gloo_beside_nccl:
         yield "NCCL has no monitored_barrier; a gloo group of the same ranks is assumed."
     if "set_timeout" in ops and not settings.can_set_timeout:
         yield settings.why_set_timeout_fails
+    struck = {fault.fault for fault in job.scenario.faults}
+    if "nan" in struck:
+        yield "A scenario's tensors have no values, so nan changes nothing. Use it with inject."
+    if "torn_write" in struck and is_restarted:
+        yield "The restart is assumed to pass over the torn checkpoint. inject shows if yours does."
     if is_restarted and (warning := restart_warning(settings, job.scenario.cluster.nodes)):
         yield warning
     if job.distributed.watchdog.came_just_too_late:

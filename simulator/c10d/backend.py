@@ -27,7 +27,8 @@ class Backend(ABC):
     def collective(self, step: Collective | Rooted) -> list[Action]: ...
 
     @abstractmethod
-    def transfer(self, step: Transfer) -> list[Action]: ...
+    def transfer(self, step: Transfer, *, is_batched: bool = False) -> list[Action]:
+        """`is_batched` if it is made through `batch_isend_irecv`."""
 
     @abstractmethod
     def monitored_barrier(self, step: MonitoredBarrier) -> list[Action]: ...

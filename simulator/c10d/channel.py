@@ -17,9 +17,21 @@ from hangsim.diagnosis import Vote
 from hangsim.scenarios import ScenarioError, Step, Timeout
 
 from ..cluster.timing import Cost
-from ..time.arrays import NOBODY, Action, Ints, Mask, all_in_row, any_in_row, distinct
+from ..time.arrays import (
+    NOBODY,
+    Action,
+    Finder,
+    Ints,
+    Mask,
+    all_in_row,
+    any_in_row,
+    distinct,
+    greatest,
+    is_uniform,
+)
 from ..time.clock import NEVER, Phase, Timer, ticks
 from ..time.state import Counts, Moments
+from .fingerprints import is_uneven
 from .group import Group
 from .streams import Streams
 from .waits import Allowance, Edges, Place
@@ -59,11 +71,12 @@ class Meeting(Generic[Shape]):
     """The members whose part in it the others can count on."""
 
     def seats(self, which: Mask) -> Ints:
-        width = which.shape[1]
-        places = np.flatnonzero(which)
-        rows_skipped = self.rows - np.arange(len(self.rows))
-        seats: Ints = places + rows_skipped[places // width] * width
-        return seats
+        places, rows, width = which.ravel().nonzero()[0], self.rows, which.shape[1]
+        if not places.size or rows[-1] == len(rows) - 1:
+            return places
+        seats_skipped = (rows - np.arange(len(rows))) * width
+        places += seats_skipped.take(places // width)
+        return places
 
 
 class Channel(Place, ABC, Generic[Shape]):
@@ -79,7 +92,7 @@ class Channel(Place, ABC, Generic[Shape]):
         self.group = group
         self.calls: list[Call[Shape]] = []
         """Arrays name a call by its place here, counted from 1."""
-        self.queued: Ints = np.zeros(members.size, np.int64)
+        self.queued: Levels = np.zeros(members.size, np.int32)
         self.queue = np.zeros((1, members.size), np.int32)
         """Each seat's calls, the one that runs first."""
         self.queued_at: Ints = np.zeros((1, members.size), np.int64)
@@ -87,7 +100,7 @@ class Channel(Place, ABC, Generic[Shape]):
         self.blocks_rank: Mask = np.zeros(members.size, np.bool_)
         self.completed: Ints = np.zeros(len(members), np.int64)
         """How many calls all members of a group are through."""
-        self.lead: Ints = np.zeros(members.shape, np.int64)
+        self.lead: Levels = np.zeros(members.shape, np.int32)
         """How many more than that each member is through."""
         self.begun = np.zeros((1, *members.shape), np.int32)
         """The call that each member has begun at each sequence number from `completed` on."""
@@ -99,7 +112,8 @@ class Channel(Place, ABC, Generic[Shape]):
         self._streams = streams
         self._network = self._reach.network
         self._message = self._ranks.journal.message
-        group.on_close.add(self.disturb)
+        self._finder = Finder(self.rank_of, self._ranks.size)
+        group.on_close.add(lambda ranks: self._hang_up(self._seats_of(ranks)))
 
     @abstractmethod
     def finishers(self, meeting: Meeting[Shape]) -> Mask:
@@ -129,14 +143,14 @@ class Channel(Place, ABC, Generic[Shape]):
         seats = self.calls[number - 1].seat_of[ranks]
         self._waits.on_join(self, seats)
         place = self.queued[seats]
-        if place.max() == len(self.queue):
+        if (last := greatest(place)) == len(self.queue):
             self.queue, self.queued_at = self._deeper(self.queue), self._deeper(self.queued_at)
-        cells = place * self.members.size + seats
+        cells = place * self.members.size + seats if last else seats
         self.queue.ravel()[cells] = number
         self.queued_at.ravel()[cells] = since
         self.queued[seats] = place + 1
         self._streams.queued[ranks] += 1
-        self._start(seats[place == 0])
+        self._start(seats[place == 0] if last else seats)
         return ranks
 
     def waiter(self, number: int) -> Action:
@@ -153,25 +167,29 @@ class Channel(Place, ABC, Generic[Shape]):
     def watch(self, ranks: Ints) -> None:
         """These ranks' main threads have begun to wait."""
 
-    def disturb(self, ranks: Mask) -> None:
+    def disturb(self, ranks: Ints) -> None:
         """Something has changed whether these ranks can be reached."""
-        busy = any_in_row((self.running != 0) & self._ranks.alive[self.members])
-        self._settle(np.flatnonzero(busy & any_in_row(ranks[self.members])))
+        self._look_again(self._seats_of(ranks))
 
     def sequence(self, seats: Ints) -> Ints:
         """The number, from 1, of the call at the front of each seat's queue."""
-        done = (self.completed[:, None] + self.lead).ravel()
+        ranks, asked = self.rank_of[seats], np.zeros(self._ranks.size, np.bool_)
+        asked[ranks] = True
         # A rank has a seat for each pair that it is in, and counts its transfers over all of them.
+        theirs = np.flatnonzero(asked[self.rank_of])
+        done = self.completed[theirs // self.members.shape[1]] + self.lead.ravel()[theirs]
         of_rank = np.zeros_like(self._ranks.all)
-        np.add.at(of_rank, self.rank_of, done)
-        return of_rank[self.rank_of[seats]] + 1
+        np.add.at(of_rank, self.rank_of[theirs], done)
+        return of_rank[ranks] + 1
 
     def meetings(self, rows: Ints) -> Iterator[Meeting[Shape]]:
         running = self.running.take(rows, axis=0)
         is_running = running != 0
         lead = self.lead.take(rows, axis=0)
-        out_of_reach = self.group.unreachable(self.members[rows]) if self._reach.disturbed else None
-        for level in distinct(lead[is_running]):
+        out_of_reach = None
+        if self._reach.disturbed:
+            out_of_reach = self.group.unreachable(self.members.take(rows, axis=0))
+        for level in distinct(lead[is_running]) if len(self.begun) > 1 else (0,):
             signatures = self._signature_of.take(self.begun[level].take(rows, axis=0))
             at_level = is_running & (lead == level)
             for signature in distinct(signatures[at_level]):
@@ -179,7 +197,7 @@ class Channel(Place, ABC, Generic[Shape]):
                 inside = at_level & present
                 if out_of_reach is not None:
                     present &= ~out_of_reach | (lead > level)
-                call = self.calls[running.flat[inside.argmax()] - 1]
+                call = self.calls[running.item(inside.argmax()) - 1]
                 yield Meeting(call, rows, level, lead, inside, present)
 
     def edges(self, counted: Mask, reporters: Mask) -> Iterator[Edges]:
@@ -232,9 +250,14 @@ class Channel(Place, ABC, Generic[Shape]):
     def dissenters(self) -> Iterator[tuple[Ints, str]]:
         """The minority of each call on which a group's members differ, and what each side did."""
         names = sorted({call.fingerprint for call in self.calls})
+        if len(names) < 2:
+            return iter(())
         name_of = np.array([-1] + [names.index(call.fingerprint) for call in self.calls])
         found: dict[str, list[Ints]] = {}
-        for begun in name_of[self._attempted()]:
+        for numbers in self._attempted():
+            if len(distinct(numbers[numbers > 0])) < 2:
+                continue
+            begun = name_of[numbers]
             lowest = np.where(begun < 0, len(names), begun).min(axis=1)
             for row in np.flatnonzero(lowest < begun.max(axis=1)):
                 vote = Vote.of(begun[row][begun[row] >= 0].tolist())
@@ -263,56 +286,91 @@ class Channel(Place, ABC, Generic[Shape]):
         slowest = caps[members].min(axis=1, keepdims=True)
         return np.where(np.isfinite(slowest), caps[members] == slowest, last)
 
+    def _hang_up(self, seats: Ints) -> None:
+        """These seats' connections have closed."""
+        self._look_again(seats)
+
+    def _look_again(self, seats: Ints) -> None:
+        if not seats.size:
+            return
+        rows = self._rows_of(seats)
+        if (is_running := self.running.take(rows, axis=0) != 0).any():
+            alive = self._ranks.alive.take(self.members.take(rows, axis=0))
+            self._settle(rows[any_in_row(is_running & alive)])
+
     def _start(self, seats: Ints) -> None:
         seats = self._begin(seats) if seats.size else seats
         if not seats.size:
             return
         level = self.lead.ravel()[seats]
-        if level.max() == len(self.begun):
+        if (last := greatest(level)) == len(self.begun):
             self.begun = self._deeper(self.begun)
         numbers = self.queue[0][seats]
         self.running.ravel()[seats] = numbers
-        self.begun.ravel()[level * self.members.size + seats] = numbers
+        self.begun.ravel()[level * self.members.size + seats if last else seats] = numbers
         self._settle(self._rows_of(seats))
 
     def _settle(self, rows: Ints) -> None:
-        for meeting in self.meetings(rows):
+        for meeting in self.meetings(rows) if rows.size else ():
             finishers = self.finishers(meeting) & meeting.inside & meeting.present
-            if self._reach.disturbed:
+            if self._reach.disturbed and self.transfer.is_armed:
                 self.transfer.clear(meeting.seats(meeting.inside & ~finishers))
             seats = meeting.seats(finishers)
-            seats = seats[self.transfer.due[seats] == NEVER]
+            if self.transfer.is_armed:
+                seats = seats[self.transfer.due[seats] == NEVER]
             if seats.size:
                 self.transfer.set(seats, self.clock.now + self._durations(meeting.call, seats))
 
-    def _durations(self, call: Call[Shape], seats: Ints) -> Ints:
+    def _durations(self, call: Call[Shape], seats: Ints) -> int | Ints:
         of_groups = call.cost.durations(self._network.bandwidth_cap)
-        durations: Ints = of_groups[seats // self.members.shape[1]]
+        if is_uniform(of_groups) and not is_uneven(call.step):
+            return int(of_groups[0])
+        rows = seats // self.members.shape[1]
+        durations: Ints = of_groups[rows]
+        if is_uneven(call.step):
+            # It lasts as long as its largest member's share.
+            for number in distinct(self.running[rows].ravel()):
+                own = self.calls[number - 1].cost.durations(self._network.bandwidth_cap)[rows]
+                is_there = any_in_row(self.running[rows] == number) & (number > 0)
+                durations = np.maximum(durations, own * is_there)
         return durations
 
     def _finish(self, seats: Ints) -> None:
         self._waits.on_release(self, seats)
         self.deadline.clear(seats)
         self.running.ravel()[seats] = 0
-        self.lead.ravel()[seats] += 1
-        self.queued[seats] -= 1
+        self.queued[seats] = left = self.queued[seats] - 1
         _shift(self.queue, seats)
         _shift(self.queued_at, seats)
         rows = self._rows_of(seats)
-        through = rows[all_in_row(self.lead.take(rows, axis=0) > 0)]
-        self.completed[through] += 1
-        self.lead[through] -= 1
-        _shift(self.begun, through)
+        self._count_off(seats, rows)
 
-        drained = self.queued[seats] == 0
-        unblocked = seats[drained & self.blocks_rank[seats]]
-        self.blocks_rank[unblocked] = False
-        self._ranks.resume(self.rank_of[unblocked])
+        drained = left == 0
+        if (unblocked := seats[drained & self.blocks_rank[seats]]).size:
+            self.blocks_rank[unblocked] = False
+            self._ranks.resume(self.rank_of[unblocked])
         self._streams.retire(self.rank_of[seats])
         self._start(seats[~drained])
         if self.lets_members_lead:
             # Others may have been waiting for this data, or for the room that it makes.
             self._settle(rows)
+
+    def _count_off(self, seats: Ints, rows: Ints) -> None:
+        """A call is completed once all its members are through. Until then, those that are lead."""
+        width, lead = self.members.shape[1], self.lead.ravel()
+        if seats.size < rows.size * width:
+            lead[seats] += 1
+            rows = rows[all_in_row(self.lead.take(rows, axis=0) > 0)]
+            seats = (rows[:, None] * width + np.arange(width)).ravel()
+            lead[seats] -= 1
+        self.completed[rows] += 1
+        _shift(self.begun.reshape(len(self.begun), -1), seats)
+
+    def _seats_of(self, ranks: Ints) -> Ints:
+        if self.members is not self.group.members:
+            return self._finder.places_of(ranks)
+        seats = self.group.seat_of[ranks]
+        return seats[seats >= 0]
 
     def _rows_of(self, seats: Ints) -> Ints:
         touched = np.zeros(len(self.members), np.bool_)

@@ -6,6 +6,7 @@ from typing import Any
 from hangsim.scenarios import Scenario, Settings, Step, Timeout, walk
 from hangsim.scenarios import steps as op
 
+from ..cluster.seating import Seating
 from ..processes.messages import Trouble
 from ..processes.shm import SharedMemory
 from ..time.arrays import Action, Ints, mask_of
@@ -44,12 +45,13 @@ class Distributed:
         self._settings = settings
         self._waits = waits
         self._shm = shm
+        self._transfers = list(op.transfers(scenario.program))
         self._keys: dict[str, Key] = {}
         self._wrappers: dict[Backend, DebugWrapper] = {}
         self._add_group(None, settings.process_group)
         for _, step in walk(scenario.program):
-            if isinstance(step, op.NewGroup):
-                self._add_group(step.group, settings.group_timeout(step.group, step.timeout))
+            if isinstance(step, op.NewGroup) and (timeout := settings.timeout_set_by(step)):
+                self._add_group(step.group, timeout)
 
     @cached_property
     def channels(self) -> list[Channel[Any]]:
@@ -77,7 +79,7 @@ class Distributed:
                 ending = [each.destroy for each in ([group] if step.group else self.groups)]
                 threads = [self.monitor.stop] if self.uses_nccl and not step.group else []
                 return [group.require, *self.shutdown(), *threads, *ending]
-            case op.SetTimeout() if self._settings.ignores_set_timeout:
+            case op.SetTimeout() if self._settings_of(step.group).ignores_set_timeout:
                 return [group.require]
             case op.SetTimeout():
                 timeout = self._settings.changed_timeout(step.group, step.timeout)
@@ -101,14 +103,20 @@ class Distributed:
         return [self.streams.synchronize, self.watchdog.join]
 
     def _add_group(self, name: str | None, timeout: Timeout) -> None:
-        group = Group(self._waits, self._scenario, name, timeout, earlier=self.groups)
-        settings, store, streams = self._settings, self.store, self.streams
-        if self.uses_nccl:
+        seating = Seating.of(self._scenario, name, self._transfers)
+        group = Group(self._waits, self._scenario, name, seating, timeout, earlier=self.groups)
+        settings, store, streams = self._settings_of(name), self.store, self.streams
+        if settings.uses_nccl:
             self.backends[name] = NcclBackend(
                 group, settings, store, streams, self.watchdog, self._shm
             )
         else:
             self.backends[name] = GlooBackend(group, settings, store, streams)
+
+    def _settings_of(self, group: str | None) -> Settings:
+        stack = self._scenario.stack_of(group)
+        is_usual = stack is self._settings.stack
+        return self._settings if is_usual else Settings(stack, self._scenario.timeouts)
 
     def _creation(self, backend: Backend) -> list[Action]:
         group, actions = backend.group, backend.creation()

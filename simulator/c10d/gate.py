@@ -12,7 +12,7 @@ from hangsim.scenarios import Timeout
 
 from ..cluster.routes import Route
 from ..processes.messages import Trouble
-from ..time.arrays import Action, Ints, Mask, any_in_row
+from ..time.arrays import Action, Ints, Mask, any_in_row, uniform
 from ..time.clock import ticks
 from .waits import Allowance, Edges, Place, Waits
 
@@ -22,7 +22,7 @@ Rule = Callable[[Mask], Mask]
 
 def after_first(there: Mask) -> Mask:
     """Each needs only the group's first member."""
-    return there & there[:, :1]
+    return there & there[:, 0].repeat(there.shape[1]).reshape(there.shape)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Gate(Place):
         self.since: Ints = np.zeros(members.size, np.int64)
         self.timeout = timeout
         self.rule = rule
-        self.charged_to: Callable[[int], Timeout | None] = lambda rank: None
+        self.charged_to: Callable[[int], Timeout] | None = None
         """The timeout that does not end a rank's wait here, but counts it once it is over."""
         self._group = group
         self._what = what
@@ -99,15 +99,18 @@ class Gate(Place):
 
         return enter
 
-    def claim_wait(self, seats: Ints) -> int | Ints:
+    def claim_wait(self, seat_of: Ints, ranks: Ints) -> int | Ints:
         """When these members came to the gate if they have just left it, else now."""
         now = self.clock.now
         if not self._unclaimed:
             return now
+        seats = seat_of[ranks]
         just_left = self._just_left[seats]
         self._just_left[seats] = False
         self._unclaimed -= int(just_left.sum())
-        return np.where(just_left, self.since[seats], now)
+        since = np.where(just_left, self.since[seats], now)
+        self._free_if_done()
+        return since
 
     def settle(self) -> None:
         """Lets through all who may go on as things now stand."""
@@ -117,15 +120,19 @@ class Gate(Place):
     def refuse_newcomers(self) -> None:
         """Those who come now dial the dead in vain. Those who came before notice nothing."""
         now = self.clock.now
-        if self._refusal and self._yet_to_pass and not self._ranks.alive.all():
+        if not (self._refusal and self._yet_to_pass) or self._ranks.alive.all():
+            return
+        if (come_now := self.waiting.ravel() & (self.since == now)).any():
             dead = ~self._ranks.alive[self.members] & (self.waiting | ~self.arrived)
             hit = self._refusal.hits(self.waiting, dead) & self.waiting & ~dead
-            refused = np.flatnonzero(hit.ravel() & (self.since == now))
+            refused = np.flatnonzero(hit.ravel() & come_now)
             self._refused[refused] = True
             self._deadline.set(refused, now + ticks(self._refusal.after_s))
 
     def there(self) -> Mask:
         """The members whose coming the others can see."""
+        if not self._reach.disturbed:
+            return self.arrived
         passed = self.arrived & ~self.waiting
         return passed | (self.arrived & ~self._reach.unreachable(self.members))
 
@@ -169,9 +176,18 @@ class Gate(Place):
         self.waiting.ravel()[seats] = False
         self._deadline.clear(seats)
         self._yet_to_pass -= seats.size
-        self._just_left[seats] = True
-        self._unclaimed += seats.size
+        if self.charged_to:
+            self._just_left[seats] = True
+            self._unclaimed += seats.size
+        self._free_if_done()
         self._ranks.resume(self.rank_of[seats])
+
+    def _free_if_done(self) -> None:
+        """A large job has many gates, and most are passed once, at its start."""
+        if not (self._yet_to_pass or self._unclaimed):
+            self._deadline.retire()
+            self.since = uniform(self.since.size, 0)
+            self._just_left = self._refused = np.broadcast_to(False, self.since.size)
 
     def _expire(self, seats: Ints) -> None:
         refused = self._refused[seats]

@@ -14,7 +14,7 @@ from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import Settings, Timeout
 
 from ..processes.messages import Message, Text, Trouble
-from ..time.arrays import Action, Ints, Mask, constant, distinct, everyone
+from ..time.arrays import Action, Ints, Mask, constant, distinct, everyone, uniform, writable
 from ..time.clock import NEVER
 from ..time.state import Part
 from .gate import Gate, Rule, after_first
@@ -52,8 +52,8 @@ class Store(Part):
         self._reach = waits.reach
         self._message = waits.ranks.journal.message
         self._lost: Mask = np.zeros(size, np.bool_)
-        self._stalled_until: Ints = np.zeros(size, np.int64)
-        self._unanswered_since: Ints = np.full(size, NEVER)
+        self._stalled_until = uniform(size, 0)
+        self._unanswered_since = uniform(size, NEVER)
         waits.reach.on_change.add(self._note_silence)
 
     @property
@@ -68,9 +68,9 @@ class Store(Part):
         silent: Mask = self._is_stuck | (island != island[0])
         return silent
 
-    def stuck_for(self, length: int) -> Mask:
-        """The ranks for which the store has been there, and has not answered, for so long."""
-        return self._unanswered_since <= self.clock.now - length
+    def stuck_for(self, ranks: Ints, length: int) -> Mask:
+        """For each rank, whether the store has been there, and has not answered, for so long."""
+        return self._unanswered_since[ranks] <= self.clock.now - length
 
     def old_readers(self, key: str, readers: Callable[[], Mask]) -> Mask:
         """The ranks that find this key set by an earlier attempt.
@@ -102,6 +102,7 @@ class Store(Part):
         self._reach.disturb(ranks)
 
     def stall(self, ranks: Ints, until: int) -> None:
+        self._stalled_until = writable(self._stalled_until)
         self._stalled_until[ranks] = np.maximum(self._stalled_until[ranks], until)
         self._reach.disturb(ranks, until)
 
@@ -174,11 +175,12 @@ class Store(Part):
 
     @property
     def _is_stuck(self) -> Mask:
-        return (self._stalled_until > self.clock.now) | (self.in_rank_0 and self._ranks.frozen[0])
+        now = self.clock.now
+        return (self._stalled_until > now) | (self.in_rank_0 and self.clock.frozen_until[0] > now)
 
     def _note_silence(self, _: Mask) -> None:
         since = np.minimum(self._unanswered_since, self.clock.now)
-        self._unanswered_since[:] = np.where(self._is_stuck & ~self.lost, since, NEVER)
+        self._unanswered_since = np.where(self._is_stuck & ~self.lost, since, NEVER)
 
     def _clients_missing(self, gate: Gate, seats: Ints) -> Trouble | None:
         if not self._facts.store_host_gives_up:
@@ -203,9 +205,10 @@ class StoreGate(Gate):
         wrap: Callable[[Gate, Ints, Message], Message] | None = None,
         **options: Any,
     ) -> None:
-        prefix = store.prefix[members]
-        if not (in_view := prefix == prefix[:, :1]).all():
-            rule = partial(_within, in_view, rule)
+        if len(distinct(store.prefix)) > 1:
+            prefix = store.prefix[members]
+            if not (in_view := prefix == prefix[:, :1]).all():
+                rule = partial(_within, in_view, rule)
         super().__init__(store.waits, members, rule, **options)
         self._store = store
         self._wrap = wrap

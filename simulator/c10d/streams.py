@@ -18,7 +18,7 @@ class Streams(Part):
     def __init__(self, ranks: Ranks) -> None:
         super().__init__(ranks.clock)
         size = ranks.size
-        self.queued: Ints = np.zeros(size, np.int64)
+        self.queued = np.zeros(size, np.int32)
         self.syncing: Mask = np.zeros(size, np.bool_)
         self.hung: Mask = np.zeros(size, np.bool_)
         """Whether the device runs nothing more that is queued."""
@@ -45,7 +45,7 @@ class Streams(Part):
 
     def retire(self, ranks: Ints) -> None:
         """A call of each of these ranks is over. A rank may be named more than once."""
-        np.subtract.at(self.queued, ranks, 1)
+        np.subtract.at(self.queued, ranks, np.int32(1))
         idle = ranks[self.syncing[ranks] & (self.queued[ranks] == 0)]
         self.syncing[idle] = False
         self._ranks.resume(idle)

@@ -4,7 +4,7 @@ import numpy as np
 
 from hangsim.scenarios import Cluster
 
-from ..time.arrays import Floats, Ints, Mask, any_in_row, constant
+from ..time.arrays import Floats, Ints, Mask, any_in_row, constant, is_uniform, uniform, writable
 from ..time.clock import Clock
 from ..time.hooks import Hook
 from ..time.state import Part
@@ -22,25 +22,30 @@ class Network(Part):
         self.node = constant(np.arange(size) // cluster.ranks_per_node)
         self.bandwidth_cap: Floats | None = None
         """Each rank's bytes a second, once any rank is throttled."""
-        self.cut_at: Ints = np.zeros(size, np.int64)
+        self.cut_at = uniform(size, 0)
         self.on_partition: Hook[[Ints, int]] = Hook()
-        self._island: Ints = np.zeros(size, np.int64)
-        self._cut_until: Ints = np.zeros(size, np.int64)
+        self._island = uniform(size, 0)
+        self._cut_until = uniform(size, 0)
 
     @property
     def island(self) -> Ints:
         """Ranks reach only those of their own island. 0 is the mainland."""
+        if is_uniform(self._island):
+            return self._island
         return np.where(self._cut_until > self.clock.now, self._island, 0)
 
     def cut_off(self, members: Ints) -> Mask:
         """In each row of ranks, those that a partition keeps from the rest."""
-        if not self._island.any():
+        if is_uniform(self._island):
             return np.zeros(members.shape, np.bool_)
         island = self.island[members]
         divided = any_in_row(island != island[:, :1])
         return np.where(divided[:, None], island != 0, False)
 
     def partition(self, ranks: Ints, island: int | Ints, until: int) -> None:
+        self._island, self._cut_until, self.cut_at = map(
+            writable, (self._island, self._cut_until, self.cut_at)
+        )
         self._island[ranks] = island
         self._cut_until[ranks] = until
         self.cut_at[ranks] = self.clock.now

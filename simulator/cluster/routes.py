@@ -64,8 +64,15 @@ class Chain:
     first: int
 
     def finishers(self, present: Mask, has_room: Mask) -> Mask:
-        if present.all():
+        if np.count_nonzero(present) == present.size:
             return present
+        if present.shape[1] == 2:
+            # Every send and recv comes here, and numpy is slow along many short rows.
+            source, end = present[:, self.first], present[:, 1 - self.first]
+            finishers = np.empty_like(present)
+            finishers[:, self.first] = source & (end | has_room[:, 1 - self.first])
+            finishers[:, 1 - self.first] = source & end
+            return finishers
         along = np.roll(present, -self.first, axis=1)
         along[:, :-1] &= np.roll(has_room, -self.first, axis=1)[:, 1:]
         upstream_is_clear = np.roll(np.logical_and.accumulate(along, axis=1), self.first, axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hangsim.scenarios.steps import DTYPE_BYTES, Collective, Rooted, Transfer
 
-from ..time.arrays import Floats, Ints
+from ..time.arrays import Floats, Ints, distinct, uniform
 from ..time.clock import END_OF_TIME
 from .network import Network
 from .presets import Fabric
@@ -61,7 +61,8 @@ def nccl_cost(
 ) -> Cost:
     """`forced` is the algorithm, where that does not follow from the cost."""
     size = payload_bytes(step)
-    nodes, row_kind = _node_counts(network, members)
+    spans = _nodes_spanned(network, members)
+    nodes = distinct(spans) or [1]
     ranks = members.shape[1]
     times = {"ring": [ring_s(network.fabric, step.op, size, ranks, count) for count in nodes]}
     if step.op in ("all_reduce", "barrier"):
@@ -71,7 +72,12 @@ def nccl_cost(
     # All groups of a family get the algorithm of the most spread out, so that they share links.
     algorithm = forced if forced in times else min(times, key=lambda name: times[name][-1])
     assert algorithm is not None
-    unhindered = _ticks(np.array(times[algorithm]))[row_kind]
+    lengths = _ticks(np.array(times[algorithm]))
+    unhindered = (
+        lengths[np.searchsorted(nodes, spans)]
+        if len(nodes) > 1
+        else uniform(len(members), int(lengths[0]))
+    )
     return Cost(algorithm, members, unhindered, size * _traffic(step.op, ranks))
 
 
@@ -133,11 +139,11 @@ def _traffic(op: str, ranks: int) -> float:
     return share if op in ("reduce_scatter", "all_to_all") else min(1, ranks - 1)
 
 
-def _node_counts(network: Network, members: Ints) -> tuple[list[int], Ints]:
-    """The distinct numbers of nodes that groups span, and which of them each group has."""
-    spans = 1 + np.count_nonzero(np.diff(network.node[members], axis=1), axis=1)
-    counts, kind = np.unique(spans, return_inverse=True)
-    return counts.tolist() or [1], kind
+def _nodes_spanned(network: Network, members: Ints) -> Ints:
+    nodes = members // network.cluster.ranks_per_node
+    # einsum sums many short rows far sooner than sum does.
+    spans: Ints = 1 + np.einsum("ij->i", nodes[:, 1:] != nodes[:, :-1], dtype=np.int64)
+    return spans
 
 
 def _ticks(seconds: Floats) -> Ints:

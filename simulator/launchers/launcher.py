@@ -24,6 +24,7 @@ class Launcher(Part):
     def __init__(self, rules: LauncherRules, ranks: Ranks, network: Network) -> None:
         super().__init__(ranks.clock)
         self.nodes = network.cluster.nodes
+        self.has_agents = rules.has_agents
         self.last_act = self.clock.now
         self._rules = rules
         self._ranks = ranks
@@ -44,12 +45,12 @@ class Launcher(Part):
         """These processes are gone."""
         if self._rules.wait_s and not self._has_seen_an_exit:
             due = self.clock.now + ticks(self._rules.wait_s)
-            self.clock.at(due, Phase.LAUNCHER, self._stop_waiting)
+            self.clock.at(due, Phase.LAUNCHER, lambda: self._stop_waiting(self._rules))
         self._has_seen_an_exit = True
         failed = self._failures(ranks)
         if not failed.size:
             return
-        nodes = unique(self._network.node[failed])
+        nodes = self.nodes_of(failed)
         if self._rules.poll_s is None:
             self._react(nodes, failed)
         else:
@@ -58,6 +59,19 @@ class Launcher(Part):
     def next_launch(self, ended_at: int, before: int = NEVER) -> Launch | None:
         """Once nothing more happens: who starts again. Nobody does from the time `before` on."""
         return None
+
+    def lose(self, nodes: Ints) -> None:
+        """What it runs on these nodes, beside the ranks, is killed."""
+
+    def take_signal(self, nodes: Ints, name: str) -> bool:
+        """It gets a signal on these nodes. True if it then ends their ranks in its own way."""
+        return False
+
+    def nodes_of(self, ranks: Ints) -> Ints:
+        return unique(self._network.node[ranks])
+
+    def ranks_on(self, nodes: Ints) -> Ints:
+        return self._ranks.all.reshape(self.nodes, -1)[nodes].ravel()
 
     def terminate(self, ranks: Ints, after: int | Ints = 0) -> None:
         """SIGTERM, which a frozen process does not take, and SIGKILL when the grace is over."""
@@ -76,11 +90,11 @@ class Launcher(Part):
 
     def _look(self, nodes: Ints) -> None:
         self._stopping[nodes] = True
-        self._react(nodes, self._failures(self._ranks_on(nodes)))
+        self._react(nodes, self._failures(self.ranks_on(nodes)))
 
     def _react(self, nodes: Ints, failed: Ints) -> None:
         rules = self._rules
-        doomed = {"nobody": NOBODY, "node": self._ranks_on(nodes), "job": self._ranks.all}[
+        doomed = {"nobody": NOBODY, "node": self.ranks_on(nodes), "job": self._ranks.all}[
             rules.ends
         ]
         alive = self._ranks.alive[doomed]
@@ -98,8 +112,8 @@ class Launcher(Part):
             turn = (deaf.cumsum(axis=1) - deaf).ravel() * ticks(rules.grace_s)
         self.terminate(doomed[alive], turn[alive])
 
-    def _stop_waiting(self) -> None:
-        ranks, rules = self._ranks, self._rules
+    def _stop_waiting(self, rules: LauncherRules) -> None:
+        ranks = self._ranks
         left = np.flatnonzero(ranks.remaining)
         if left.size and rules.wait_message:
             text = self._journal.message(rules.wait_message, seconds=rules.wait_s)
@@ -134,11 +148,8 @@ class Launcher(Part):
 
     def _failures(self, ranks: Ints) -> Ints:
         """Those of these ranks whose process has ended badly."""
-        ended_badly: Mask = ~self._ranks.alive & (self._ranks.exit_code != 0)
-        return ranks[ended_badly[ranks]]
-
-    def _ranks_on(self, nodes: Ints) -> Ints:
-        return self._ranks.all.reshape(self.nodes, -1)[nodes].ravel()
+        ended_badly: Mask = ~self._ranks.alive[ranks] & (self._ranks.exit_code[ranks] != 0)
+        return ranks[ended_badly]
 
     def _first_of_each_node(self, ranks: Ints) -> Ints:
         return ranks[np.flatnonzero(np.diff(self._network.node[ranks], prepend=-1))]

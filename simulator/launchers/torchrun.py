@@ -6,12 +6,14 @@ import numpy as np
 
 from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import Settings
+from hangsim.scenarios.faults import SIGNALS
+from hangsim.scenarios.pytorch.launchers import TORCHRUN_HANDLES
 
 from ..c10d.gate import Gate
 from ..c10d.store import Store
 from ..c10d.waits import Allowance
 from ..processes.messages import Trouble
-from ..time.arrays import NOBODY, Action, Ints, Mask, everyone, unique
+from ..time.arrays import NOBODY, Action, Ints, Mask, everyone
 from ..time.clock import NEVER, Phase, ticks
 from .launch import Launch
 from .launcher import Launcher
@@ -75,9 +77,9 @@ class Torchrun(Launcher):
         return [gate.entrance(self._ranks.all)]
 
     def on_exit(self, ranks: Ints) -> None:
-        nodes = unique(self._network.node[self._failures(ranks)])
+        nodes = self.nodes_of(self._failures(ranks))
         self._look_at(nodes[~self._stopping[nodes]])
-        self._carry_on()
+        self._carry_on(self.nodes_of(ranks))
 
     def next_launch(self, ended_at: int, before: int = NEVER) -> Launch | None:
         launch, back = self._launch, self._restarting & self._idle
@@ -92,6 +94,28 @@ class Torchrun(Launcher):
         closes_at = self._store_closes_at
         return Launch(launch.number + 1, starts, counts, closes_at) if back.any() else None
 
+    def lose(self, nodes: Ints) -> None:
+        self._stopping[nodes] = self._idle[nodes] = True
+        self._poll.clear(nodes)
+        if nodes[0] == 0:
+            self._store_closes_at = self.clock.now
+        self._give_up(nodes)
+
+    def take_signal(self, nodes: Ints, name: str) -> bool:
+        """An agent passes on the signals that it handles, and dies of any other."""
+        ranks = self.ranks_on(nodes)
+        ranks = ranks[self._ranks.alive[ranks]]
+        text = self._journal.message("death_signal", number=SIGNALS[name])
+        if ranks.size:
+            self._journal.report(ranks, Trouble("killed", text, outside=True))
+        if name not in TORCHRUN_HANDLES:
+            self.clock.at(self.clock.now, Phase.LAUNCHER, lambda: self.lose(nodes))
+            return False
+        self._journal.write(self._first_of_each_node(ranks), text, self.style)
+        self._stopping[nodes] = self._has_left[nodes] = True
+        self.terminate(ranks)
+        return True
+
     @property
     def _restarting(self) -> Mask:
         return self._stopping & ~self._has_left & (self._has_budget | ~self._charged)
@@ -105,17 +129,19 @@ class Torchrun(Launcher):
 
     def _look(self, nodes: Ints) -> None:
         # A worker that is on its way out is gone before a following agent has heard of the restart.
-        failing = ~self._ranks.remaining & (self._ranks.exit_code != 0)
-        self._charged[nodes] = failing.reshape(self.nodes, -1).any(axis=1)[nodes]
+        ranks, workers = self._ranks, self.ranks_on(nodes)
+        remaining = ranks.running[workers] | ranks.lingering[workers]
+        failing = ~remaining & (ranks.exit_code[workers] != 0)
+        self._charged[nodes] = failing.reshape(nodes.size, -1).any(axis=1)
         super()._look(nodes)
-        self._carry_on()
+        self._carry_on(nodes)
 
-    def _carry_on(self) -> None:
+    def _carry_on(self, nodes: Ints) -> None:
         """An agent whose workers are gone waits for the others, to restart or to exit."""
         settings = self._settings
-        empty = ~self._ranks.alive.reshape(self.nodes, -1).any(axis=1) & (self._poll.due == NEVER)
-        newly = np.flatnonzero(empty & ~self._idle)
-        self._idle |= empty
+        empty = ~self._ranks.alive.reshape(self.nodes, -1)[nodes].any(axis=1)
+        newly = nodes[empty & (self._poll.due[nodes] == NEVER) & ~self._idle[nodes]]
+        self._idle[newly] = True
         self._idle_at[newly] = self.clock.now
         restarting = self._restarting[newly]
         barrier = ticks(settings.exit_barrier.value_s)
@@ -139,7 +165,7 @@ class Torchrun(Launcher):
     def _give_up(self, nodes: Ints) -> None:
         """The agents exit. Node 0's takes the store that it hosts with it."""
         self._has_left[nodes] = True
-        finished = self._first_of_each_node(self._ranks_on(nodes[~self._stopping[nodes]]))
+        finished = self._first_of_each_node(self.ranks_on(nodes[~self._stopping[nodes]]))
         text = self._journal.message("exit_barrier", seconds=self._settings.exit_barrier.value_s)
         self._journal.write(finished, text, self.style)
         self._journal.note("launcher", finished, reason("exit_barrier_expired"))
@@ -149,7 +175,7 @@ class Torchrun(Launcher):
             self._store.close()
         orphans = np.flatnonzero(~self._stopping & ~self._idle)
         if self._dynamic and orphans.size:
-            first = self._first_of_each_node(self._ranks_on(orphans))
+            first = self._first_of_each_node(self.ranks_on(orphans))
             text = self._journal.message("rendezvous_lost")
             self._journal.write(first, text, self.style)
             self._journal.report(first, Trouble("store_lost", text, outside=True))

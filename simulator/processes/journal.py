@@ -10,7 +10,7 @@ from hangsim.diagnosis import SIMULATED, ErrorStamp, Event
 from hangsim.scenarios.pytorch.versions import facts
 
 from ..time.arrays import Ints, Mask, set_of
-from ..time.clock import Clock, Phase, seconds
+from ..time.clock import Clock, Phase, seconds, ticks
 from ..time.hooks import Hook
 from ..time.state import Part
 from .messages import Message, Text, Trouble
@@ -18,6 +18,8 @@ from .messages import Message, Text, Trouble
 Kind = Literal["step", "fault", "wait", "error", "launcher", "end"]
 Style = Literal["raised", "logged", "plain", "launcher", "agent"]
 """How a line is framed: as a traceback, a C++ log, bare, a launcher's, or torchrun's."""
+
+_ONE_ENTRY = ticks(60)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,12 @@ class Journal(Part):
         self._observed_at: int | None = None
         self.torch = torch
         self._world_size = world_size
-        self._events: dict[tuple[Kind, str], tuple[int, Mask]] = {}
+        self._events: dict[tuple[Kind, str, int], Mask] = {}
+        self._last_event_at: dict[tuple[Kind, str], int] = {}
+
+    @property
+    def has_trouble(self) -> bool:
+        return self._observed_at is not None
 
     def message(self, name: str, /, **fields: object) -> Message:
         return Message(name, self.torch, nccl=facts(self.torch).nccl_version, **fields)
@@ -74,17 +81,22 @@ class Journal(Part):
             self.lines.append(Printed(self.clock.now, ranks, text, style))
 
     def note(self, kind: Kind, ranks: Ints, text: str) -> None:
-        """Adds to the timeline. What is said again joins the first time it was said."""
+        """Adds to the timeline. What is said again joins the last entry that says it.
+
+        A failure or an end does so only for a minute, because its time is what a reader is after.
+        """
         if not ranks.size:
             return
-        if (kind, text) not in self._events:
-            self._events[kind, text] = self.clock.now, np.zeros(self._world_size, np.bool_)
-        self._events[kind, text][1][ranks] = True
+        now, at = self.clock.now, self._last_event_at.get((kind, text))
+        if at is None or (kind not in ("step", "fault") and now - at >= _ONE_ENTRY):
+            self._last_event_at[kind, text] = at = now
+            self._events[kind, text, at] = np.zeros(self._world_size, np.bool_)
+        self._events[kind, text, at][ranks] = True
 
     def timeline(self) -> list[Event]:
         return [
             Event(at_s=seconds(at), kind=kind, ranks=set_of(ranks), text=text)
-            for (kind, text), (at, ranks) in self._events.items()
+            for (kind, text, at), ranks in self._events.items()
         ]
 
 

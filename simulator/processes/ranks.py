@@ -8,7 +8,7 @@ import numpy as np
 from hangsim.diagnosis import Fate, RankRow, fold
 from hangsim.scenarios import Step, Symptom
 
-from ..time.arrays import NOBODY, Ints, Mask, constant, set_of, split
+from ..time.arrays import NOBODY, Ints, Mask, constant, distinct, set_of, split
 from ..time.clock import NEVER, Phase, Timer, seconds, ticks
 from ..time.hooks import Hook
 from ..time.state import Part
@@ -32,7 +32,7 @@ class Ranks(Part):
         self.size = size
         self.all = constant(np.arange(size))
         self.instructions: list[Instruction] = []
-        self.position: Ints = np.zeros(size, np.int64)
+        self.position = np.zeros(size, np.int32)
         """The instruction that each rank is in."""
         self.alive: Mask = np.ones(size, np.bool_)
         self.running: Mask = np.ones(size, np.bool_)
@@ -47,7 +47,7 @@ class Ranks(Part):
         """When the threads that these processes join at exit will be over, as things stand."""
         self.failed: Mask = np.zeros(size, np.bool_)
         """Whether the rank failed by itself."""
-        self.exit_code: Ints = np.zeros(size, np.int64)
+        self.exit_code = np.zeros(size, np.int32)
         self.wake = Timer(self.clock, size, Phase.RUN, self._run, self.all)
         self.last_end = self.clock.now
         self.on_wake: Hook[[Ints]] = Hook()
@@ -59,11 +59,11 @@ class Ranks(Part):
         """Their processes are gone."""
         self._frozen_until = self.clock.frozen_until
         self._exit = Timer(self.clock, size, Phase.CLOSE, self._vanish)
-        self._fate: Ints = np.full(size, _FATES.index("stuck"))
+        self._fate = np.full(size, _FATES.index("stuck"), np.int8)
         self._fate_at: Ints = np.zeros(size, np.int64)
         self._errors: list[Trouble] = []
-        self._error: Ints = np.full(size, -1)
-        self._error_position: Ints = np.zeros(size, np.int64)
+        self._error = np.full(size, -1, np.int32)
+        self._error_position = np.zeros(size, np.int32)
 
     @property
     def frozen(self) -> Mask:
@@ -85,7 +85,8 @@ class Ranks(Part):
         return at_work
 
     def are_in(self, step: Step) -> Mask:
-        return np.array([each.step is step for each in self.instructions]).take(self.position)
+        places = [at for at in distinct(self.position) if self.instructions[at].step is step]
+        return np.isin(self.position, places)
 
     def instruction_of(self, rank: int) -> Instruction:
         return self.instructions[int(self.position[rank])]
@@ -159,9 +160,7 @@ class Ranks(Part):
         soonest = self.clock.now + SHUTDOWN
         gone_at = np.maximum(self.other_threads_end(ranks), np.full_like(ranks, soonest))
         self.lingering[ranks] = gone_at > soonest
-        self.journal.note(
-            "end", ranks[gone_at > soonest], "could not exit before the monitor thread"
-        )
+        self.journal.note("end", ranks[gone_at > soonest], "could not exit yet")
         self._exit.hasten(ranks, gone_at)
         return NOBODY
 
@@ -204,13 +203,13 @@ class Ranks(Part):
 
     def rows(self, which: Mask) -> list[RankRow]:
         fates = np.where(self.lingering, _FATES.index("stuck"), self._fate)
-        position = np.where(self._error < 0, self.position, self._error_position)
+        position = np.where(self._error < 0, self.position, self._error_position).astype(np.int64)
         position[fates == _FATES.index("completed")] = 0
         told = self.all[which]
         rows = []
         for _, erred_alike in split(told, self._error[told]):
             # One number for each place, fate and exit code. Exit codes span less than 512.
-            key = (position * len(_FATES) + fates)[erred_alike] * 512
+            key = (position[erred_alike] * len(_FATES) + fates[erred_alike]) * 512
             for _, ranks in split(erred_alike, key + self.exit_code[erred_alike]):
                 rows.append(self._row(ranks, int(position[ranks[0]]), _FATES[fates[ranks[0]]]))
         return fold(rows)
@@ -247,5 +246,5 @@ class Ranks(Part):
             self._fate_at[lingered[~self.have("raised")[lingered]]] = self.clock.now
             self.last_end = self.clock.now
         self.alive[ranks] = self.lingering[ranks] = False
-        self.clock.forget(~self.alive)
+        self.clock.forget(ranks, self.alive)
         self.on_exit(ranks)

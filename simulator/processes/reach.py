@@ -27,7 +27,10 @@ class Reach(Part):
         """In each row of ranks, those that the others cannot hear."""
         if not self.disturbed:
             return np.zeros(members.shape, np.bool_)
-        return (~self._ranks.alive | self._ranks.frozen)[members] | self.network.cut_off(members)
+        is_down = ~self._ranks.alive
+        if self.clock.last_thaw > self.clock.now:
+            is_down |= self._ranks.frozen
+        return is_down.take(members) | self.network.cut_off(members)
 
     def disturb(self, ranks: Ints, until: int = NEVER) -> None:
         """Whether these ranks can be reached has changed, and changes back at `until`."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from hangsim.scenarios import Scenario
 
-from ..time.arrays import NOBODY, Action, Ints, Mask, split
+from ..time.arrays import NOBODY, Action, Ints, split, uniform, writable
 from ..time.clock import NEVER, Phase, Timer
 from ..time.state import Part
 from .messages import Trouble
@@ -25,7 +25,7 @@ class SharedMemory(Part):
         self._ranks = ranks
         self._capacity: Ints = np.full(scenario.cluster.nodes, NEVER if limit is None else limit)
         self._held: dict[str | None, Ints] = {}
-        self._wanted: Ints = np.zeros(scenario.world_size, np.int64)
+        self._wanted = uniform(scenario.world_size, 0)
         self._requests = Timer(self.clock, scenario.world_size, Phase.SETTLE, self._serve)
 
     def limit(self, ranks: Ints, size: int) -> None:
@@ -33,6 +33,7 @@ class SharedMemory(Part):
 
     def reservation(self, group: str | None, size: int) -> Action:
         """The action of making a segment for a communicator of `group`."""
+        self._wanted = writable(self._wanted)
         held = self._held.setdefault(group, np.zeros_like(self._wanted))
 
         def reserve(ranks: Ints) -> Ints:
@@ -43,7 +44,7 @@ class SharedMemory(Part):
 
         return reserve
 
-    def free(self, ranks: Mask, group: str | None) -> None:
+    def free(self, ranks: Ints, group: str | None) -> None:
         if group in self._held:
             self._held[group][ranks] = 0
 

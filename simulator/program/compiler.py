@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,14 @@ from hangsim.scenarios import RankSet, Scenario, Step, format_duration, walk
 from hangsim.scenarios import steps as op
 
 from ..c10d.distributed import Distributed
+from ..launchers.monitors import Heartbeats
 from ..processes.instructions import Instruction
 from ..time.arrays import NOBODY, Action, Ints, Mask, mask_of
 from .checkpoints import Bookmark, Checkpoints
 from .durations import Durations
 from .faults import Faults
 from .interpreter import Label, Program
+from .pipeline import Stages
 from .shortcuts import Shortcuts
 from .watcher import Watcher
 
@@ -30,6 +33,7 @@ class Compiler:
         faults: Faults,
         durations: Durations,
         checkpoints: Checkpoints,
+        heartbeats: Heartbeats,
         watcher: Watcher,
         shortcuts: Shortcuts | None,
     ) -> None:
@@ -39,6 +43,7 @@ class Compiler:
         self._faults = faults
         self._durations = durations
         self._checkpoints = checkpoints
+        self._heartbeats = heartbeats
         self._watcher = watcher
         self._shortcuts = shortcuts
         self._ranks = program.ranks
@@ -52,9 +57,12 @@ class Compiler:
         self._resume_after = resume_after
         self._emit("start", None, lambda ranks: ranks)
         self._emit("rendezvous", None, *self._faults.at_rendezvous(), *rendezvous)
+        self._emit("start", None, *self._heartbeats.resets)
         if resume_after:
             self._resume(resume_after)
         self._block(self._scenario.program)
+        if background := self._checkpoints.in_background:
+            self._emit(background.label, background, self._checkpoints.await_write)
         self._emit("exit", None, *self._distributed.shutdown(), self._finish)
 
     def _resume(self, bookmark: Bookmark) -> None:
@@ -78,7 +86,13 @@ class Compiler:
         for index, step in enumerate(steps):
             if index in crossings:
                 self._emit(step.label, step, crossings[index])
-            self._step(step)
+            if stretch := self._shortcuts and self._shortcuts.stretch(step, self._loops):
+                self._emit(step.label, step, stretch.enter)
+                self._step(step)
+                self._emit(step.label, step, stretch.leave)
+                stretch.end.position = len(self._code)
+            else:
+                self._step(step)
             ends[index].position = len(self._code)
             if self._resume_after and step is self._resume_after.step:
                 self._resumption.position = len(self._code)
@@ -90,6 +104,8 @@ class Compiler:
         self._emit(step.label, step, *self._watcher.before(step))
         if isinstance(step, op.Loop):
             self._loop(step, end)
+        elif isinstance(step, op.Pipeline):
+            self._pipeline(step)
         else:
             self._emit(step.label, step, *self._actions(step), *self._watcher.after(step))
         end.position = len(self._code)
@@ -97,6 +113,8 @@ class Compiler:
     def _loop(self, loop: op.Loop, end: Label) -> None:
         program, depth = self._program, len(self._loops)
         self._only(self._busy_in(loop), loop, end)
+        if wave := self._shortcuts and self._shortcuts.wavefront(loop):
+            self._emit(loop.label, loop, wave.enter)
         top = len(self._code)
         pacers = [self._shortcuts.pacer((*self._times, loop.times))] if self._shortcuts else []
 
@@ -109,14 +127,35 @@ class Compiler:
 
         with self._inside(loop):
             self._block(loop.body)
+            self._emit(loop.label, loop, *self._heartbeats.resets)
+            if wave:
+                self._emit(loop.label, loop, wave.hold, wave.let_go)
+                wave.goes_on.position = len(self._code) + len(pacers)
             self._emit(loop.label, loop, *pacers, repeat)
+
+    def _pipeline(self, step: op.Pipeline) -> None:
+        stages = Stages(step, self._program, self._distributed, self._faults)
+        lines = stages.lines()
+        if self._shortcuts and self._loops:
+            lines = self._shortcuts.replay(stages).around(lines)
+        for line in lines:
+            self._emit(*line)
 
     def _actions(self, step: Step) -> list[Action]:
         if isinstance(step, op.Work):
             return [self._work(step)]
         if isinstance(step, op.Checkpoint):
-            return [self._work(step), self._checkpoints.save]
+            return self._checkpoint(step)
         return self._distributed.actions(step)
+
+    def _checkpoint(self, step: op.Checkpoint) -> list[Action]:
+        checkpoints = self._checkpoints
+        checkpoints.place(step, len(self._code))
+        one_at_a_time: list[Action] = [checkpoints.await_write] if checkpoints.in_background else []
+        if step.is_async:
+            durations = self._durations.of(step, self._times)
+            return [*one_at_a_time, partial(checkpoints.begin_write, step, durations)]
+        return [*one_at_a_time, self._work(step), partial(checkpoints.save, step)]
 
     def _work(self, step: op.Work | op.Checkpoint) -> Action:
         durations = self._durations.of(step, self._times)
@@ -146,7 +185,7 @@ class Compiler:
         """Sends every other rank to `end`."""
         takes_part = mask_of(ranks, self._scenario.world_size)
         if isinstance(step, op.Transfer):
-            takes_part &= self._distributed.backends[step.group].group.peers(step) >= 0
+            takes_part &= self._distributed.backends[step.group].group.seating.pair_seats(step) >= 0
         if takes_part.all():
             return
         jump = self._jump(end)

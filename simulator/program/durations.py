@@ -52,7 +52,7 @@ class Durations:
         return look_up
 
     def for_all(
-        self, step: Work, loops: tuple[int, ...], iterations: tuple[int, ...]
+        self, step: Work | Checkpoint, loops: tuple[int, ...], iterations: tuple[int, ...]
     ) -> int | Ints:
         """For every rank, in one iteration."""
         if not isinstance(step.takes, Spread):

@@ -1,151 +1,108 @@
 """When each fault strikes, and whom."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from hangsim.scenarios import Fault, Scenario, Step, matches
-from hangsim.scenarios.faults import Skip
-from hangsim.scenarios.pytorch.launchers import LAUNCHERS
+from hangsim.scenarios import Fault, Step, matches
+from hangsim.scenarios.faults import Skip, StorageFault
+from hangsim.scenarios.steps import Checkpoint
 
 from ..processes.ranks import Ranks
-from ..time.arrays import NOBODY, Action, Ints, Mask, joined, mask_of
-from ..time.clock import NEVER, Phase, ticks
+from ..time.arrays import NOBODY, Action, Ints, Mask, joined, without
+from ..time.clock import NEVER, Phase, Timer, ticks
 from ..time.state import Counts, Part
 from .effects import Effects, outlasts_restart
-
-
-class FaultHistory:
-    """One fault over all attempts: whom it is for, and whom it has struck."""
-
-    def __init__(self, fault: Fault, scenario: Scenario) -> None:
-        self.fault = fault
-        self.targets = mask_of(fault.ranks or scenario.world, scenario.world_size)
-        if fault.at_op == "rendezvous" and LAUNCHERS[scenario.stack.launcher].has_agents:
-            # It is the node's agent that joins, so its ranks come or stay away together.
-            nodes = self.targets.reshape(scenario.cluster.nodes, -1).any(axis=1)
-            self.targets = np.repeat(nodes, scenario.cluster.ranks_per_node)
-        self.struck: Mask = np.zeros_like(self.targets)
-        self.fired_at: int | None = None
+from .triggers import FaultHistory, Trigger
 
 
 class Faults(Part):
-    """The triggers of a scenario's faults, in one attempt."""
+    """The triggers of a scenario's faults, in one attempt.
+
+    A step has at most two instructions for them, so that a job of many faults is no slower
+    between them.
+    """
 
     def __init__(self, histories: list[FaultHistory], ranks: Ranks, effects: Effects) -> None:
         super().__init__(ranks.clock)
-        self._histories = histories
+        self.histories = histories
         self._ranks = ranks
         self._effects = effects
         self._strikes: Ints = np.zeros(1, np.int64)
-        self._armed = {
-            each: each.targets & (~each.struck | each.fault.repeat) for each in histories
-        }
-        self._counts = {each: np.zeros_like(self._ranks.all) for each in histories if each.fault.at}
-        self._pending = {
-            each: np.zeros_like(each.targets)
-            for each in histories
-            if each.fault.at is None and self._effects.needs_main_thread(each.fault)
-        }
+        alike: dict[tuple[str, str | None], list[FaultHistory]] = {}
+        for each in histories:
+            if each.fault.at:
+                alike.setdefault((each.fault.at, each.fault.group), []).append(each)
+        self._triggers = tuple(Trigger(self.clock, same, ranks.all) for same in alike.values())
+        timed = (each for each in histories if each.fault.at is None)
+        self._timed = tuple(each for each in timed if each.armed(ranks.all).size)
+        self._may_pend = any(effects.needs_main_thread(each.fault) for each in self._timed)
+        self._pending: dict[FaultHistory, Mask] = {}
+        """Those whose time came while a rank was in a call. They strike before its next step."""
+        self._turn = np.zeros(ranks.size, np.int32)
+        """For a rank that is being struck before a step, the last fault that has had its turn."""
+        self._timer: Timer | None = None
 
     @property
     def strikes(self) -> int:
         return int(self._strikes[0])
 
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._pending)
+
     def start(self) -> None:
-        for each in self._histories:
+        for each in self.histories:
             if outlasts_restart(each.fault) and each.struck.any():
                 self._effect(each, np.flatnonzero(each.struck), None)
-            if each.fault.at is None:
-                since = self.clock.start if each.fault.repeat else 0
-                due = max(self.clock.start, since + ticks(each.fault.after or 0))
-                self.clock.at(due, Phase.TIMED_FAULT, partial(self._time_has_come, each))
+        if self._timed:
+            start, faults = self.clock.start, (each.fault for each in self._timed)
+            due = [max(start, start * each.repeat + ticks(each.after or 0)) for each in faults]
+            self._timer = Timer(self.clock, len(due), Phase.TIMED_FAULT, self._times_have_come)
+            self._timer.set(np.arange(len(due)), np.array(due))
 
     def at_rendezvous(self) -> list[Action]:
-        histories = [each for each in self._counts if each.fault.at_op == "rendezvous"]
-        return [partial(self._count, each, None) for each in histories]
+        triggers = [each for each in self._triggers if each.fault.at_op == "rendezvous"]
+        return self._instructions(triggers, None, None) if triggers else []
 
     def before(self, step: Step, skip: Action) -> list[Action]:
-        """The triggers in front of a step. Skips come last, so that the others count the step."""
-        histories = [
-            each for each in self._histories if each in self._pending or matches(each.fault, step)
-        ]
-        histories.sort(key=lambda each: isinstance(each.fault, Skip))
-        return [
-            partial(self._count if each in self._counts else self._catch_up, each, skip)
-            for each in histories
-            if each in self._counts or each in self._pending
-        ]
+        triggers = [each for each in self._triggers if matches(each.fault, step)]
+        return self._instructions(triggers, skip, step) if triggers or self._may_pend else []
 
     def count_quietly(self, visits: list[tuple[Step, Mask, int]]) -> bool:
         """Counts each step so many times on its ranks, unless a fault would strike at one."""
-        if any(pending.any() for pending in self._pending.values()):
+        if self._pending:
             return False
-        rises = {}
-        for each, counts in self._counts.items():
-            matching = (ranks * times for step, ranks, times in visits if matches(each.fault, step))
-            rises[each] = rise = sum(matching) * self._armed[each]
-            if ((rise > 0) & (counts + rise >= each.fault.nth)).any():
+        rises = []
+        for each in self._triggers:
+            rise = each.rise(
+                [(on, times) for step, on, times in visits if matches(each.fault, step)]
+            )
+            if rise is None:
                 return False
-        for each, rise in rises.items():
-            self._counts[each] += rise
+            rises.append((each, rise))
+        for each, rise in rises:
+            each.add(rise)
         return True
 
     def iterations_to_next(self) -> int:
         """At most how many iterations of the running loop are left before an `nth` is reached."""
-        counts = (
-            (each, int(n[self._armed[each]].max(initial=0))) for each, n in self._counts.items()
-        )
-        left = (each.fault.nth - count for each, count in counts if 0 < count < each.fault.nth)
-        return min(left, default=NEVER)
+        return min((each.visits_left for each in self._triggers), default=NEVER)
 
     @property
     def next_timed(self) -> int:
-        waiting = (each.fault.after for each in self._histories if each.fired_at is None)
-        return min((ticks(after) for after in waiting if after), default=NEVER)
+        return int(self._timer.due.min()) if self._timer else NEVER
 
     def moving(self) -> list[Counts]:
-        def periods_left(each: FaultHistory, rise: Ints) -> int:
-            to_go = each.fault.nth - 1 - self._counts[each][rise > 0]
-            return int((to_go // rise[rise > 0]).min(initial=NEVER))
+        return [Counts(self._strikes)]
 
-        counters = (Counts(n, partial(periods_left, each)) for each, n in self._counts.items())
-        return [*counters, Counts(self._strikes)]
-
-    def _count(self, each: FaultHistory, skip: Action | None, ranks: Ints) -> Ints:
-        counts, nth = self._counts[each], each.fault.nth
-        watched = ranks[self._armed[each][ranks]]
-        counts[watched] = np.minimum(counts[watched] + 1, nth)
-        return self._strike_among(ranks, each, watched[counts[watched] == nth], skip)
-
-    def _catch_up(self, each: FaultHistory, skip: Action, ranks: Ints) -> Ints:
-        due = ranks[self._pending[each][ranks]]
-        self._pending[each][due] = False
-        return self._strike_among(ranks, each, due, skip)
-
-    def _strike_among(
-        self, cohort: Ints, each: FaultHistory, hit: Ints, skip: Action | None
-    ) -> Ints:
-        if not hit.size:
-            return cohort
-        return joined(np.delete(cohort, cohort.searchsorted(hit)), self._strike(each, hit, skip))
-
-    def _time_has_come(self, each: FaultHistory) -> None:
-        """A main thread can be struck at once only in its own work, not inside a call."""
-        targets = self._armed[each] & self._ranks.running
-        if each in self._pending:
-            at_once = self._ranks.at_work & (not isinstance(each.fault, Skip))
-            self._pending[each][:] = targets & ~at_once
-            targets &= at_once
-        if targets.any():
-            self._strike(each, np.flatnonzero(targets), None)
-
-    def _strike(self, each: FaultHistory, ranks: Ints, skip: Action | None) -> Ints:
+    def strike(self, each: FaultHistory, ranks: Ints, skip: Action | None = None) -> Ints:
+        """Strikes ranks that are in an instruction. Returns those that go straight on."""
         self._strikes += 1
         if each.fired_at is None:
             each.fired_at = self.clock.now
         each.struck[ranks] = True
-        self._armed[each][ranks] = each.fault.repeat
         self._ranks.journal.note("fault", ranks, f"was struck by {_summary(each.fault)}")
         if each.fault.at is None or self._effects.needs_main_thread(each.fault):
             return self._effect(each, ranks, skip)
@@ -155,10 +112,84 @@ class Faults(Part):
         )
         return NOBODY
 
+    def strike_at_once(self, each: FaultHistory) -> Ints:
+        """Returns the ranks that it has to wait for: a main thread is not struck inside a call."""
+        targets, waiting = each.armed(np.flatnonzero(self._ranks.running)), NOBODY
+        if self._effects.needs_main_thread(each.fault):
+            at_once = self._ranks.at_work[targets] & (
+                not isinstance(each.fault, Skip | StorageFault)
+            )
+            targets, waiting = targets[at_once], targets[~at_once]
+        if targets.size:
+            self.strike(each, targets)
+        return waiting
+
+    def _instructions(
+        self, triggers: Sequence[Trigger], skip: Action | None, step: Step | None
+    ) -> list[Action]:
+        def count(ranks: Ints) -> Ints:
+            for each in triggers:
+                each.count(ranks)
+            return ranks
+
+        return [count, partial(self._strike_due, triggers, skip, isinstance(step, Checkpoint))]
+
+    def _strike_due(
+        self, triggers: Sequence[Trigger], skip: Action | None, writes: bool, cohort: Ints
+    ) -> Ints:
+        due = [found for each in triggers for found in each.due(cohort)]
+        if skip:
+            due += (
+                (each, cohort[waiting[cohort]])
+                for each, waiting in self._pending.items()
+                if writes or not isinstance(each.fault, StorageFault)
+            )
+        if not due and not self.strikes:
+            return cohort
+        for each, hit in sorted(due, key=lambda found: self._turn_of(found[0])):
+            hit = hit[_among(hit, cohort) & (self._turn[hit] < self._turn_of(each))]
+            if not hit.size:
+                continue
+            self._has_struck(each, hit)
+            going_on = self.strike(each, hit, skip)
+            if not isinstance(each.fault, Skip):
+                # Whoever is held up comes back to this instruction, for the faults that follow.
+                held = without(hit, going_on)
+                self._turn[held] = self._turn_of(each)
+                self._ranks.position[held] -= 1
+            else:
+                self._turn[hit] = 0
+            cohort = joined(without(cohort, hit), going_on)
+        self._turn[cohort] = 0
+        return cohort
+
+    def _turn_of(self, each: FaultHistory) -> int:
+        """Skips come last, so that the others strike first."""
+        return self._number(each) + len(self.histories) * isinstance(each.fault, Skip)
+
+    def _number(self, each: FaultHistory) -> int:
+        return 1 + self.histories.index(each) if each in self.histories else 1
+
+    def _has_struck(self, each: FaultHistory, ranks: Ints) -> None:
+        if each in self._pending:
+            self._pending[each][ranks] = False
+            if not self._pending[each].any():
+                del self._pending[each]
+
+    def _times_have_come(self, numbers: Ints) -> None:
+        for each in (self._timed[number] for number in numbers.tolist()):
+            if (waiting := self.strike_at_once(each)).size:
+                self._pending[each] = np.zeros_like(each.targets)
+                self._pending[each][waiting] = True
+
     def _effect(self, each: FaultHistory, ranks: Ints, skip: Action | None) -> Ints:
         # Ranks cut off together still reach each other, unless that would cut nothing.
-        island = -1 - ranks if each.targets.all() else 1 + self._histories.index(each)
+        island = -1 - ranks if each.targets.all() else self._number(each)
         return self._effects.apply(each.fault, ranks, island, skip)
+
+
+def _among(ranks: Ints, cohort: Ints) -> Mask:
+    return cohort.searchsorted(ranks) < cohort.searchsorted(ranks, "right")
 
 
 def _summary(fault: Fault) -> str:

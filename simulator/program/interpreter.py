@@ -1,8 +1,11 @@
 """Runs the compiled program. Ranks at the same instruction move as one cohort."""
 
+from itertools import takewhile
+
 import numpy as np
 
 from hangsim.scenarios import Scenario, walk
+from hangsim.scenarios.steps import Loop
 
 from ..processes.ranks import Ranks
 from ..time.arrays import NOBODY, Ints, joined, split
@@ -25,6 +28,7 @@ class Program(Part):
         self.iterations: Ints = np.zeros((depth, ranks.size), np.int64)
         """For each depth of loop, how many each rank has finished."""
         self._in_cohorts = in_cohorts
+        self._outermost = tuple(step for step in scenario.program if isinstance(step, Loop))
         self._ready: dict[int, list[Ints]] = {}
         ranks.on_wake.add(self.advance)
 
@@ -43,6 +47,15 @@ class Program(Part):
         if ranks.size:
             self._ready.setdefault(position, []).append(ranks)
         return NOBODY
+
+    def share_done(self, rank: int) -> float:
+        """Of all the iterations of the program's loops, for a rank that is in one."""
+        around, share = self.ranks.instruction_of(rank).loops, 0.0
+        for depth, loop in reversed(list(enumerate(around))):
+            share = (int(self.iterations[depth, rank]) + share) / loop.times
+        earlier = takewhile(lambda loop: loop is not around[0], self._outermost)
+        done = sum(loop.times for loop in earlier) + share * around[0].times
+        return done / sum(loop.times for loop in self._outermost)
 
     def _periods_left(self, rise: Ints) -> int:
         """A rank repeats itself only while it stays in one run of one loop."""

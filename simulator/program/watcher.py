@@ -1,5 +1,7 @@
 """How a study looks inside a simulation."""
 
+from collections.abc import Callable
+
 from hangsim.scenarios import Step
 
 from ..c10d.waits import Describe, Expire, Waits
@@ -16,8 +18,12 @@ class Watcher:
     straggler = False
     """Whether, in place of the median, such a step's first rank takes the 99th percentile."""
     sees_every_iteration = False
+    draws_picture = False
+    """Whether a loop should show a few iterations before any are skipped."""
     wants_culprits = True
     heeds_time_limit = True
+    progress: Callable[[float], None] | None = None
+    """It hears about what share of the job has been played."""
     followed = NOBODY
     """The ranks whose times `crossed` is told."""
 
@@ -27,7 +33,7 @@ class Watcher:
     def deadlines(
         self, clock: Clock, size: int, owners: Ints | None, on_expiry: Expire, describe: Describe
     ) -> Timer:
-        """Makes the timer behind a timeout. Without `owners` it is the exit barrier's."""
+        """Makes the timer behind a timeout. Without `owners` it runs outside the ranks."""
         return Timer(clock, size, Phase.ERROR, on_expiry, owners)
 
     def before(self, step: Step) -> list[Action]:

@@ -27,7 +27,9 @@ def wait_graph(
     reporters = np.zeros(ranks.size, np.bool_) if reporters is None else reporters
     channels, streams = distributed.channels, distributed.streams
     stalled = ranks.running & (ranks.held | ranks.frozen)
-    counted = (ranks.running | reporters) & ~stalled & ~ranks.failed
+    # The watchdog of a rank that is held up still minds the calls that it has queued.
+    is_heard = ~stalled | (reporters & ranks.show("collective_timeout"))
+    counted = (ranks.running | reporters) & is_heard & ~ranks.failed
     parts = [edges for gate in gates for edges in gate.edges(counted)]
     parts += [edges for channel in channels for edges in channel.edges(counted, reporters)]
     parts += distributed.monitor.edges()

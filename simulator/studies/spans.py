@@ -62,6 +62,7 @@ class _Marks:
 class _Follower(Watcher):
     """Marks the steps of a few ranks."""
 
+    draws_picture = True
     wants_culprits = False
 
     def __init__(self, ranks: list[int]) -> None:
@@ -88,7 +89,7 @@ class _Follower(Watcher):
     def skipped(self, ranks: Ints, until: int) -> None:
         for marks in self._marks_of(ranks):
             _, label, kind = marks.latest
-            marks.add((seconds(self._clock.now), "more passes", "loop"))
+            marks.add((seconds(self._clock.now), "more iterations", "loop"))
             marks.add((seconds(until), label, kind))
 
     def _mark(self, label: str, kind: Kind | None, ranks: Ints) -> Ints:

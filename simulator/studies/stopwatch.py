@@ -61,7 +61,7 @@ class Patience(Watcher):
         on_expiry: Expire,
         describe: Describe,
     ) -> Timer:
-        if owners is None and self._heeds_exit_barrier:
+        if owners is None and self._heeds_exit_barrier and _is_exit_barrier(describe):
             return super().deadlines(clock, size, owners, on_expiry, describe)
 
         def stopped(seat: int, overrun: int) -> None:
@@ -76,6 +76,11 @@ class Patience(Watcher):
         return _Stopwatch(clock, size, stopped)
 
 
+def _is_exit_barrier(describe: Describe) -> bool:
+    allowance = describe(0)
+    return allowance is not None and allowance.timeout.name == "exit_barrier"
+
+
 class _Stopwatch(Timer):
     """Never expires. When a deadline is lifted, it tells by how much it was overrun."""
 
@@ -85,9 +90,11 @@ class _Stopwatch(Timer):
 
     def set(self, which: Ints, due: int | Ints) -> None:
         self.clear(which)
-        self.due[which] = due
+        self._write(which, due)
 
     def clear(self, which: Ints) -> None:
+        if not self.is_used:
+            return
         # Deadlines that differ may be under different timeouts, so each is told of. So may equal
         # ones, of a monitored_barrier's first member and the rest, so both ends of those are.
         for due, alike in split(which, self.due[which]):

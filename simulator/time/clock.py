@@ -11,7 +11,7 @@ from simpy.events import EventPriority
 
 from hangsim.scenarios import ScenarioError
 
-from .arrays import Ints, Mask
+from .arrays import NOBODY, Finder, Ints, Mask, are_few, least, rises, uniform, unique, writable
 
 NEVER = 2**62
 END_OF_TIME = 100 * 366 * 86400 * 10**9
@@ -48,6 +48,7 @@ class Clock:
         self.timers: list[Timer] = []
         self.parts: list[Any] = []
         """Every `state.Part`. With the timers, they are all the state that there is."""
+        self.aides: list[Any] = []
         self.start = start
         self.horizon = horizon
         self.now = start
@@ -66,12 +67,19 @@ class Clock:
         while self.env.peek() <= self.horizon:
             self.env.step()
 
-    def forget(self, gone: Mask) -> None:
-        """The processes of these ranks are gone, and with them their timers."""
-        self.frozen_until[gone] = 0
+    def reschedule(self) -> None:
+        """Call it when time has gone back."""
+        self.env = simpy.Environment(self.now)
         for timer in self.timers:
-            if timer.owners is not None and timer.is_armed:
-                timer.due[gone[timer.owners]] = NEVER
+            timer.reschedule()
+
+    def forget(self, ranks: Ints, alive: Mask) -> None:
+        """The processes of these ranks are gone, and with them their timers."""
+        if self.last_thaw:
+            self.frozen_until[~alive] = 0
+        for timer in self.timers:
+            if timer.is_armed:
+                timer.forget(ranks, alive)
 
     def next_due(self) -> int:
         return min((int(timer.due.min()) for timer in self.timers if timer.is_armed), default=NEVER)
@@ -92,7 +100,8 @@ class Timer:
         on_expiry: Callable[[Ints], None],
         owners: Ints | None = None,
     ) -> None:
-        self.due: Ints = np.full(size, NEVER, np.int64)
+        self.due = uniform(size, NEVER)
+        """Most timers are never set, so it takes memory only from the first time."""
         self._clock = clock
         self._on_expiry = on_expiry
         self.owners = owners
@@ -100,16 +109,33 @@ class Timer:
         self._priority = EventPriority(phase * 2**32 + next(clock.serial))
         self._once = False
         self._alarm_at = NEVER
+        self._batch: Ints | None = NOBODY
+        """All that is set, if it was set at once and to one time. That saves searching `due`."""
+        self._few: Ints | None = NOBODY
+        """In order, all that may be set, as long as they are few. That saves a search too."""
+        self._finder = None if owners is None else Finder(owners, clock.frozen_until.size)
+        self._may_serve_the_dead = False
+        """Whether a deadline has been set since those of the dead were last cleared."""
         clock.timers.append(self)
 
     @property
     def is_armed(self) -> bool:
         return self._alarm_at < NEVER
 
+    @property
+    def is_used(self) -> bool:
+        return self.due.flags.writeable
+
     def set(self, which: Ints, due: int | Ints) -> None:
         if which.size:
-            self.due[which] = due
-            self._arm(due if isinstance(due, int) else int(due.min()))
+            self._write(which, due)
+            is_idle = self._batch is NOBODY and not self.is_armed
+            self._batch = which if is_idle and isinstance(due, int) and rises(which) else None
+            if (few := self._few) is not None:
+                is_sparse = are_few(few.size + which.size, self.due.size)
+                self._few = unique(np.concatenate((few, which))) if is_sparse else None
+            self._may_serve_the_dead = True
+            self._arm(due if isinstance(due, int) else least(due))
 
     def set_once(self, due: int) -> None:
         """Sets all the deadlines. The clock forgets the timer when they have passed."""
@@ -121,11 +147,48 @@ class Timer:
         self.set(which, np.minimum(self.due[which], due))
 
     def clear(self, which: Ints) -> None:
-        self.due[which] = NEVER
+        if self.is_used and which.size:
+            self.due[which] = NEVER
+            self._batch = None
+
+    def forget(self, ranks: Ints, alive: Mask) -> None:
+        """Clears the deadlines of all owners that are gone, of which `ranks` are the latest."""
+        if self.owners is None or self._finder is None:
+            return
+        if self._may_serve_the_dead:
+            self._may_serve_the_dead = False
+            self.clear((~alive).take(self.owners).nonzero()[0])
+        else:
+            self.clear(self._finder.places_of(ranks))
+
+    def retire(self) -> None:
+        """Frees its memory. Call it when no deadline is set."""
+        self.due, self._alarm_at = uniform(self.due.size, NEVER), NEVER
 
     def rearm(self) -> None:
-        """Call it after writing to `due`."""
-        self._arm(int(self.due.min(initial=NEVER)))
+        """Call it after moving deadlines in `due`."""
+        due = self.due
+        if (few := self._few) is not None:
+            self._few = few = few[due[few] < NEVER]
+            due = due[few]
+        earliest = least(due) if due.size else NEVER
+        self._batch = None
+        if earliest >= NEVER:
+            self._batch = self._few = NOBODY
+        self._arm(earliest)
+
+    def reschedule(self) -> None:
+        """Its alarm was lost with the clock's environment."""
+        if self.is_armed:
+            _Alarm(self._clock.env, self._alarm_at, self._priority, self._ring)
+
+    def _write(self, which: Ints, due: int | Ints) -> None:
+        self.due = writable(self.due)
+        self.due[which] = due
+
+    def _due_by(self, now: int) -> Ints:
+        few = self._few
+        return (self.due <= now).nonzero()[0] if few is None else few[self.due[few] <= now]
 
     def _arm(self, due: int) -> None:
         due = max(due, self._clock.now)
@@ -139,8 +202,11 @@ class Timer:
         if now != self._alarm_at:
             return
         self._alarm_at = NEVER
-        expired = (self.due <= now).nonzero()[0]
+        batch = self._batch
+        expired = self._due_by(now) if batch is None else batch
+        self._batch = None if batch is None else NOBODY
         if self.owners is not None and clock.last_thaw > now:
+            self._batch = None
             thaw = clock.frozen_until[self.owners[expired]]
             self.due[expired] = thaw
             expired = expired[thaw <= now]
@@ -151,7 +217,10 @@ class Timer:
             clock.now = now
             clock.firings += 1
             self._on_expiry(expired)
-        self.rearm()
+        if self._batch is None:
+            self.rearm()
+        elif self._batch is NOBODY:
+            self._few = NOBODY
         if self._once and not self.is_armed:
             clock.timers.remove(self)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Ints
+from .arrays import Ints, Mask, is_uniform
 from .clock import END_OF_TIME, NEVER, Clock
 from .state import Counts, Moments
 
@@ -16,6 +16,8 @@ _LARGE = 4096
 
 Copy = bytes | tuple[int, Any]
 """An array's contents: its bytes, or its size and its one value."""
+Rise = Ints | Mask
+"""Of counts. Of times, only which of them move, to save memory: those move by the period."""
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,17 @@ class Repetition:
 
     period: int
     times: int
-    rises: list[tuple[Ints, Ints]]
+    rises: list[tuple[Ints, Rise]]
     """Each array that moves on, and by how much in one period."""
 
-    def rise_of(self, values: Ints) -> Ints:
+    def rise_of(self, values: Ints) -> Rise:
         return next(rise for moving, rise in self.rises if moving is values)
 
     def skip(self, clock: Clock) -> None:
         """The clock itself stays: the next timer to ring is the first after the skipped time."""
         for values, rise in self.rises:
-            np.add(values, self.times * rise, out=values)
+            unit = self.period if rise.dtype == np.bool_ else 1
+            np.add(values, rise * (self.times * unit), out=values)
         moved = {id(values) for values, _ in self.rises}
         for timer in clock.timers:
             if id(timer.due) in moved:
@@ -71,14 +74,14 @@ class Snapshot:
                 return None
             if periods_left:
                 times = min(times, periods_left(rise))
-            rises[id(each.values)] = each.values, rise
+            rises[id(each.values)] = each.values, rise != 0 if isinstance(each, Moments) else rise
         if period:
             times = min(times, (self._next_news(rises, period) - clock.now - 1) // period)
         if times < 1 or not all(map(_same, zip_longest(self._fixed(moving), self._fixed_copies))):
             return None
         return Repetition(period, times, list(rises.values()))
 
-    def _next_news(self, rises: dict[int, tuple[Ints, Ints]], period: int) -> int:
+    def _next_news(self, rises: dict[int, tuple[Ints, Rise]], period: int) -> int:
         """When the first deadline that has stood still falls due."""
         news = min(self._clock.horizon, END_OF_TIME + period)
         for timer in self._clock.timers:
@@ -115,7 +118,7 @@ def _contents(holder: dict[Any, Any], excepted: set[int]) -> Iterator[object]:
 
 def _copy(values: NDArray[Any]) -> Copy:
     # Most facts are the same for every rank, and copies of them would double a large job's memory.
-    if values.size > _LARGE and (values == values.flat[0]).all():
+    if values.size > _LARGE and (is_uniform(values) or (values == values.flat[0]).all()):
         return values.size, values.flat[0].item()
     return values.tobytes()
 

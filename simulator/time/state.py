@@ -28,6 +28,14 @@ class Counts:
     """From the rise in one period to how many more can go by before a count matters."""
 
 
+class Aide:
+    """What a shortcut remembers of the job. It is no state, but goes back when the job does."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        clock.aides.append(self)
+
+
 class Part:
     """Anything in the model that changes as the job runs.
 

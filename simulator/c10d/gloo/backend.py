@@ -42,8 +42,8 @@ class GlooBackend(Backend):
         algorithm = algorithms.get(step.op, rounds.RingRounds(upstream=1))
         return self._context.call(step, self.group.seat_of, (step.op, root), algorithm)
 
-    def transfer(self, step: Transfer) -> list[Action]:
-        seat_of = self.group.pair_seats(step, self.group.pairs)
+    def transfer(self, step: Transfer, *, is_batched: bool = False) -> list[Action]:
+        seat_of = self.group.seating.pair_seats(step)
         return self._pairs.call(step, seat_of, "transfer", rounds.StarRounds(0, inward=False))
 
     def monitored_barrier(self, step: MonitoredBarrier) -> list[Action]:
@@ -55,7 +55,7 @@ class GlooBackend(Backend):
 
     @cached_property
     def _pairs(self) -> Context:
-        return self.open(Pairs(self.group, self.group.pairs, self._streams))
+        return self.open(Pairs(self.group, self.group.seating.pairs, self._streams))
 
 
 def connect_full_mesh(group: Group, store: Store) -> list[Action]:

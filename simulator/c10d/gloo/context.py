@@ -14,16 +14,17 @@ from hangsim.scenarios.steps import (
 
 from ...cluster.timing import gloo_cost
 from ...processes.messages import Message, Text, Trouble
-from ...time.arrays import Action, Ints, Mask, by_rank, split, unique
+from ...time.arrays import Action, Ints, Mask, all_in_row, by_rank, split, unique
 from ...time.clock import NEVER, ticks
 from ..channel import Call, Channel, Meeting
-from ..fingerprints import fingerprint
+from ..fingerprints import fingerprint, is_uneven
 from ..group import Group
 from ..streams import Streams
 from . import rounds
 from .rounds import THROUGH, Algorithm
 
 _NOT_BEGUN = -1
+_BOTH_WAYS = np.array([[-1], [1]])
 
 
 class Context(Channel[Algorithm]):
@@ -34,6 +35,8 @@ class Context(Channel[Algorithm]):
         self._progress: Ints = np.full(members.size, _NOT_BEGUN)
         self._peer: Ints = np.zeros(members.size, np.int64)
         self._sending: Mask = np.zeros(members.size, np.bool_)
+        self._stalled_ring = np.zeros(len(members), np.int8)
+        """A group's `upstream`, if all its waiters can be heard and are in one stalled ring."""
         self._bytes: Ints = np.zeros(1, np.int64)
         self._first_member_limits: dict[int, Timeout] = {}
 
@@ -51,7 +54,7 @@ class Context(Channel[Algorithm]):
         cost = gloo_cost(self.members, step.op if size else "barrier", size)
         name = fingerprint(step)
         number = self.add(Call(step, seat_of, signature, name, algorithm, cost))
-        self._bytes = np.append(self._bytes, size)
+        self._bytes = np.append(self._bytes, 0 if is_uneven(step) else size)
         if first_member_limit:
             self._first_member_limits[number] = first_member_limit
 
@@ -72,11 +75,13 @@ class Context(Channel[Algorithm]):
         if present.all():
             through = present
         else:
-            members = self.members[meeting.rows]
+            members = self.members.take(meeting.rows, axis=0)
             closed = (self.group.closed_at[members] < NEVER) & ~present
             standing = algorithm.standing(present, closed)
             # Whoever is cut off hears nothing, starting with its neighbour.
-            neighbour = (np.arange(members.shape[1]) + 1) % members.shape[1]
+            width = members.shape[1]
+            neighbour = np.arange(1, width + 1)
+            neighbour[-1] = 0
             peer = np.where(present, standing.peer, neighbour)
             through = peer == THROUGH
             waiting = inside & ~through & ~closed
@@ -84,8 +89,13 @@ class Context(Channel[Algorithm]):
             self._peer[seats] = peer[waiting]
             self._sending[seats] = (standing.sending & present)[waiting]
             self._restart_timeouts(seats, (standing.progress * present)[waiting])
-            hung_up = np.take_along_axis(closed, peer, axis=1) & present
-            self.breakage.set(meeting.seats(waiting & hung_up), self.clock.now)
+            hung_up = closed.take(peer + width * np.arange(len(peer))[:, None]) & present
+            self.breakage.set(seats[hung_up[waiting]], self.clock.now)
+            if self._reach.disturbed and type(algorithm) is rounds.RingRounds:
+                is_idle = closed | (self.running.take(meeting.rows, axis=0) == 0)
+                is_plain = (is_idle | inside & present) & (meeting.lead <= meeting.level)
+                is_stalled = all_in_row(is_plain) & ~all_in_row(present)
+                self._stalled_ring[meeting.rows[is_stalled]] = algorithm.upstream
         moving = meeting.seats(inside & through)
         if isinstance(algorithm, rounds.RingRounds):
             # A ring moves 1 MiB at a time, and each piece is a wait of its own.
@@ -102,10 +112,30 @@ class Context(Channel[Algorithm]):
         self._progress[seats] = _NOT_BEGUN
         return seats
 
+    def _settle(self, rows: Ints) -> None:
+        self._stalled_ring[rows] = 0
+        super()._settle(rows)
+
+    def _hang_up(self, seats: Ints) -> None:
+        """In a stalled ring only the two neighbours notice, and nobody gets any further."""
+        width, closed_at = self.members.shape[1], self.group.closed_at
+        in_ring = self._stalled_ring[seats // width] != 0
+        super()._hang_up(seats[~in_ring])
+        if not (seats := seats[in_ring]).size:
+            return
+        near = unique(seats - seats % width + (seats + _BOTH_WAYS) % width)
+        near = near[(self.running.ravel()[near] != 0) & (closed_at[self.rank_of[near]] == NEVER)]
+        rows = near // width
+        up = self._stalled_ring[rows]
+        self._sending[near] = sending = closed_at[self.members[rows, (near + up) % width]] == NEVER
+        self._peer[near] = (near + np.where(sending, -up, up)) % width
+        self.breakage.set(near, self.clock.now)
+
     def _restart_timeouts(self, seats: Ints, progress: int | Ints) -> None:
         moved = self._progress[seats] < progress
-        self._progress[seats] = np.where(moved, progress, self._progress[seats])
-        self._arm(seats[moved])
+        if moved.any():
+            self._progress[seats] = np.maximum(self._progress[seats], progress)
+            self._arm(seats[moved])
 
     def _arm(self, seats: Ints) -> None:
         now = self.clock.now
@@ -116,7 +146,7 @@ class Context(Channel[Algorithm]):
         self.deadline.set(seats, now + limits)
 
     def _limit_ticks(self, seats: Ints) -> int | Ints:
-        return self.group.timeout_ticks(self.rank_of[seats])
+        return self.group.timeout_ticks(self.rank_of, seats)
 
     def limit(self, seat: int) -> Timeout:
         own = self._first_member_limits.get(int(self.running.flat[seat]))
@@ -125,6 +155,9 @@ class Context(Channel[Algorithm]):
         return super().limit(seat)
 
     def _expire(self, seats: Ints) -> None:
+        # Whether a member of a stalled ring waits to send depends on all who have hung up since.
+        rows = self._rows_of(seats)
+        self._settle(rows[self._stalled_ring[rows] != 0])
         seats = seats[self.breakage.due[seats] == NEVER]
         for _, same in self._alike(seats):
             limit = self.limit(int(same[0]))
@@ -185,7 +218,7 @@ class Context(Channel[Algorithm]):
     def _overflow(self, meeting: Meeting[Algorithm]) -> Mask:
         """Aborts, and returns, the members that are sent more than they made room for."""
         overflowing = np.zeros_like(meeting.present)
-        if len(self.calls) == 1 or self.members.shape[1] == 1:
+        if len(self.calls) == 1 or self.members.shape[1] == 1 or is_uneven(meeting.call.step):
             return overflowing
         size = self._bytes[self.begun[meeting.level, meeting.rows]] * meeting.present
         if ((size == size.max()) | (size == 0)).all():

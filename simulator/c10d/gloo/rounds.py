@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...time.arrays import Ints, Mask
+from ...time.arrays import Array, Ints, Mask
 
 THROUGH = -1
 
@@ -40,15 +40,13 @@ class RingRounds:
     upstream: int
 
     def standing(self, present: Mask, closed: Mask) -> Standing:
-        size = present.shape[1]
-        source, sink = ((np.arange(size) + way) % size for way in (self.upstream, -self.upstream))
+        up, columns = self.upstream, np.arange(present.shape[1])
         # A member is as many rounds in as it is hops from the nearest missing one.
         rounds = _hops_to_absent(present)
-        received = rounds[:, source] >= rounds
-        sending = (received | closed[:, sink]) & ~closed[:, source]
-        peer = np.where(
-            present.all(axis=1, keepdims=True), THROUGH, np.where(sending, sink, source)
-        )
+        received = _along(rounds, up) >= rounds
+        sending = (received | _along(closed, -up)) & ~_along(closed, up)
+        peer = np.where(sending, _along(columns, -up), _along(columns, up))
+        peer[present.all(axis=1)] = THROUGH
         return Standing(peer, sending, 2 * rounds + received)
 
     def sources(self, size: int) -> tuple[Ints, Ints]:
@@ -168,12 +166,20 @@ def _first_missing(present: Mask, closed: Mask) -> Ints:
     return np.where(present.all(axis=1), THROUGH, urgency.argmax(axis=1))
 
 
+def _along(values: Array, hops: int) -> Array:
+    """For each member, the value of the one so many hops on. np.roll takes far longer."""
+    cut = hops % values.shape[-1]
+    return np.concatenate((values[..., cut:], values[..., :cut]), axis=-1)
+
+
 def _hops_to_absent(present: Mask) -> Ints:
     size = present.shape[1]
-    column = np.arange(2 * size)
+    column = np.arange(size, 2 * size, dtype=np.int32)
 
-    def hops_back(mask: Mask) -> Ints:
-        last_absent = np.maximum.accumulate(np.where(np.tile(mask, 2), 0, column), axis=1)
-        return np.asarray(column - last_absent)[:, size:]
+    def hops_back(absent: Mask) -> Ints:
+        last_absent = np.maximum.accumulate(column * absent, axis=1)
+        # Before a row's first absent member, the last is one lap back.
+        np.maximum(last_absent, last_absent[:, -1:] - size, out=last_absent)
+        return np.asarray(column - last_absent)
 
-    return np.minimum(hops_back(present), hops_back(present[:, ::-1])[:, ::-1])
+    return np.minimum(hops_back(~present), hops_back(~present[:, ::-1])[:, ::-1])

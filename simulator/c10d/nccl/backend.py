@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 
-import numpy as np
-
 from hangsim.scenarios import Settings
 from hangsim.scenarios.pytorch.algorithms import MOST_TUNED_HOSTS, over_sockets
 from hangsim.scenarios.steps import Collective, MonitoredBarrier, Rooted, Transfer
@@ -19,7 +17,7 @@ from ..gate import Gate
 from ..gloo.backend import connect_full_mesh
 from ..gloo.context import Context
 from ..gloo.rounds import Dissemination
-from ..group import Group, pair_table
+from ..group import Group
 from ..store import Store
 from ..streams import Streams
 from .communicator import Communicator
@@ -73,17 +71,18 @@ class NcclBackend(Backend):
         connection = None if made_at_init else self._connection(links, group.members, route)
         return build + self._communicator.call(step, group.seat_of, route, cost, connection)
 
-    def transfer(self, step: Transfer) -> list[Action]:
-        build = []
-        if not (self._eager and self._settings.facts.eager_p2p_shares_communicator):
-            pairs = self._pair_construction
-            build = pairs.actions(self.group.pair_seats(step, pairs.members, ordered=False))
+    def transfer(self, step: Transfer, *, is_batched: bool = False) -> list[Action]:
+        build, seating = [], self.group.seating
+        if is_batched:
+            build = [] if self._eager else self._construction.actions(self.group.seat_of)
+        elif not (self._eager and self._settings.facts.eager_p2p_shares_communicator):
+            build = self._pair_construction.actions(seating.pair_seats(step, in_couples=True))
         return build + self._pair_communicator.call(
             step,
-            self.group.pair_seats(step, self.group.pairs),
+            seating.pair_seats(step),
             routes.Chain(0),
-            nccl_cost(self._network, self.group.pairs, step, None),
-            self._connection("transfer", self.group.pairs, routes.Ring()),
+            nccl_cost(self._network, seating.pairs, step, None),
+            self._connection("transfer", seating.pairs, routes.Ring()),
         )
 
     def monitored_barrier(self, step: MonitoredBarrier) -> list[Action]:
@@ -150,7 +149,7 @@ class NcclBackend(Backend):
     @cached_property
     def _pair_construction(self) -> Construction:
         """A lone send or recv builds a communicator of two, and the lower rank gives its id."""
-        pairs = pair_table(np.sort(self.group.pairs, axis=1), len(self.group.seat_of))
+        pairs = self.group.seating.couples
         return self._construct(
             pairs, lambda row: ":".join(map(str, map(self.group.index, pairs[row])))
         )
@@ -161,7 +160,7 @@ class NcclBackend(Backend):
 
     @cached_property
     def _pair_communicator(self) -> Communicator:
-        return self._communicator_of(self.group.pairs)
+        return self._communicator_of(self.group.seating.pairs)
 
     @cached_property
     def _side_group(self) -> Context:

@@ -17,10 +17,10 @@ from hangsim.scenarios.steps import (
 from ...cluster.routes import Ring, Route
 from ...cluster.timing import Cost
 from ...processes.messages import Trouble
-from ...time.arrays import Action, Ints, Mask, by_rank, split
+from ...time.arrays import Action, Ints, Mask, by_rank, split, uniform, writable
 from ...time.clock import NEVER, ticks
 from ..channel import Call, Channel, Levels, Meeting
-from ..fingerprints import fingerprint, numels, op_type
+from ..fingerprints import fingerprint, is_uneven, numels, op_type
 from ..gate import Gate
 from ..group import Group
 from ..streams import Streams
@@ -64,7 +64,7 @@ class Communicator(Channel[Kernel]):
         self._ib_retry_s = ib_retry_s
         self.lag = self._watchdog.lag
         self._connections: dict[int, Gate] = {}
-        self._broken_peer: Ints = np.zeros(members.size, np.int64)
+        self._broken_peer = uniform(members.size, 0)
         self._over_infiniband: Mask = np.zeros(members.size, np.bool_)
         if watchdog.looks_only_in_wait:
             streams.on_synchronize.add(self.watch)
@@ -81,9 +81,8 @@ class Communicator(Channel[Kernel]):
         hands_over = isinstance(step, Transfer) and slots > 0
         if hands_over:
             # Else the stages of a pipeline drift apart by microseconds, and no iteration repeats.
-            cost = replace(
-                cost, unhindered=np.full_like(cost.unhindered, cost.unhindered.max(initial=1))
-            )
+            longest = int(cost.unhindered.max(initial=1))
+            cost = replace(cost, unhindered=uniform(cost.unhindered.size, longest))
         self.lets_members_lead |= slots > 0 and not isinstance(route, Ring)
         kernel = Kernel(
             route, slots, hands_over, op_type(step.op), numels(step, self.members.shape[1])
@@ -91,7 +90,7 @@ class Communicator(Channel[Kernel]):
         root = self.group.layout.index(step.root) if isinstance(step, Rooted) else 0
         # NCCL compares nothing. Calls that differ may corrupt data or hang; here they hang.
         kind = "transfer" if isinstance(step, Transfer) else kernel.op_type
-        signature = (kind, kernel.numels, step.dtype, root)
+        signature = (kind, None if is_uneven(step) else kernel.numels, step.dtype, root)
         number = self.add(Call(step, seat_of, signature, fingerprint(step), kernel, cost))
 
         def enqueue(ranks: Ints) -> Ints:
@@ -99,7 +98,7 @@ class Communicator(Channel[Kernel]):
             if not ranks.size:
                 return ranks
             # The work's clock starts before the call connects its links.
-            since = connection.claim_wait(seat_of[ranks]) if connection else self.clock.now
+            since = connection.claim_wait(seat_of, ranks) if connection else self.clock.now
             return self._watchdog.follow(self.group, self.enqueue(number, ranks, since))
 
         if connection:
@@ -110,8 +109,10 @@ class Communicator(Channel[Kernel]):
 
     def finishers(self, meeting: Meeting[Kernel]) -> Mask:
         kernel = meeting.call.shape
-        has_room = meeting.lead + kernel.slots > meeting.level
-        finishers = kernel.route.finishers(meeting.present, has_room & (kernel.slots > 0))
+        has_room = np.zeros(meeting.lead.shape, np.bool_)
+        if kernel.slots:
+            has_room = meeting.lead > meeting.level - kernel.slots
+        finishers = kernel.route.finishers(meeting.present, has_room)
         if self._reach.disturbed:
             self._break_links(meeting, meeting.inside & ~finishers)
         if kernel.hands_over:
@@ -127,9 +128,9 @@ class Communicator(Channel[Kernel]):
         waits[ranks] = True
         self._set_deadlines(np.flatnonzero(waits[self.rank_of] & (self.queued > 0)))
         if self._reach.disturbed:
-            self.disturb(waits)
+            self.disturb(ranks)
 
-    def _durations(self, call: Call[Kernel], seats: Ints) -> Ints:
+    def _durations(self, call: Call[Kernel], seats: Ints) -> int | Ints:
         durations = super()._durations(call, seats)
         return np.where(seats % 2, 0, durations) if call.shape.hands_over else durations
 
@@ -138,22 +139,25 @@ class Communicator(Channel[Kernel]):
         attempted = np.concatenate([self.begun, np.zeros_like(self.begun[:1])])
         for number, connection in self._connections.items():
             seats = np.flatnonzero(connection.waiting.ravel() & (self.queued == 0))
+            if not seats.size:
+                continue
             seats = seats[self._ranks.are_in(self.calls[number - 1].step)[self.rank_of[seats]]]
             attempted.reshape(len(attempted), -1)[self.lead.ravel()[seats], seats] = number
         return attempted
 
     def _begin(self, seats: Ints) -> Ints:
-        ranks = self.rank_of[seats]
         self._set_deadlines(seats)
         if not self._reach.disturbed:
             return seats
-        streams = self._streams
-        self._watchdog.notice_device_fault(self.group, ranks[streams.doomed[ranks]])
-        return seats[~(streams.hung | streams.doomed)[ranks]]
+        ranks, streams = self.rank_of[seats], self._streams
+        doomed = streams.doomed[ranks]
+        if np.count_nonzero(doomed):
+            self._watchdog.notice_device_fault(self.group, ranks[doomed])
+        return seats[~(streams.hung[ranks] | doomed)]
 
     def _set_deadlines(self, seats: Ints) -> None:
-        timeout = self.group.timeout_ticks(self.rank_of[seats])
-        self.deadline.set(seats, self.queued_at[0, seats] + timeout + self.lag)
+        timeout = self.group.timeout_ticks(self.rank_of, seats)
+        self.deadline.set(seats, self.queued_at[0][seats] + (timeout + self.lag))
 
     def _break_links(self, meeting: Meeting[Kernel], blocked: Mask) -> None:
         """Over sockets a dead neighbour is an error; over InfiniBand, sending to it is.
@@ -162,14 +166,14 @@ class Communicator(Channel[Kernel]):
         """
         network = self._network
         seats = meeting.seats(meeting.inside)
-        members = self.members[meeting.rows]
+        members = self.members.take(meeting.rows, axis=0)
         unfinished = meeting.lead <= meeting.level
         closed_at = np.where(unfinished, self.group.closed_at[members], NEVER)
         cut_off = network.cut_off(members) & unfinished
         broken = (closed_at < NEVER) | cut_off
         pending = self.breakage.due[seats]
         self.breakage.clear(seats)
-        if not (broken.any() and blocked.any()):
+        if not (broken.any() and (blocked & (closed_at == NEVER)).any()):
             return
         senders, receivers = meeting.call.shape.route.links(broken)
         row, link = np.nonzero(broken[:, senders] | broken[:, receivers])
@@ -183,7 +187,7 @@ class Communicator(Channel[Kernel]):
         socket = network.is_link("socket", members[sender], members[receiver]) & ~divided
         infiniband = network.is_link("infiniband", members[sender], members[receiver])
 
-        retry_s = self._ib_retry_s
+        retry_s, self._broken_peer = self._ib_retry_s, writable(self._broken_peer)
         for hit, own, peer, after_s in (
             (transmits & infiniband & (retry_s is not None), sender, receiver, retry_s),
             (transmits & socket, sender, receiver, None),

@@ -9,10 +9,11 @@ from hangsim.scenarios.pytorch.nccl import WatchdogRules
 
 from ...processes.messages import Message, Trouble
 from ...processes.ranks import Ranks
-from ...time.arrays import Ints, Mask
+from ...time.arrays import Ints, Mask, uniform
 from ...time.clock import NEVER, Phase, ticks
 from ...time.state import Part
 from ..backend import Backend
+from ..gloo.context import Context
 from ..group import Group
 from ..store import Store
 from ..waits import Edges
@@ -53,9 +54,8 @@ class Monitor(Part):
         self._sleeps_until: Ints = np.zeros(ranks.size, np.int64)
         self._has_signalled = False
 
-    @property
-    def waits_for_store(self) -> Mask:
-        return self._listening & self._store.stuck_for(self._poll)
+    def waits_for_store(self, ranks: Ints) -> Mask:
+        return self._listening[ranks] & self._store.stuck_for(ranks, self._poll)
 
     def start(self, ranks: Ints) -> Ints:
         """The action at the end of init."""
@@ -68,16 +68,17 @@ class Monitor(Part):
 
     def stop(self, ranks: Ints) -> Ints:
         """The action in destroy. A thread that waits for the store does not hear of it."""
-        self._listening[ranks] = self.waits_for_store[ranks]
+        self._listening[ranks] = self.waits_for_store(ranks)
         return ranks
 
     def ends_at(self, ranks: Ints) -> Ints:
         """When the thread can be joined, as things stand."""
-        return np.where(self.waits_for_store[ranks], NEVER, self._sleeps_until[ranks])
+        return np.where(self.waits_for_store(ranks), NEVER, self._sleeps_until[ranks])
 
     def edges(self) -> Iterator[Edges]:
         """The processes that cannot exit for want of an answer from the store."""
-        waiters = np.flatnonzero(self._ranks.lingering & self.waits_for_store)
+        lingering = np.flatnonzero(self._ranks.lingering)
+        waiters = lingering[self.waits_for_store(lingering)]
         if waiters.size:
             since = self._ranks.left_at(waiters)
             yield self._store.edges(waiters, since, reason("monitor_needs_store"))
@@ -94,7 +95,7 @@ class Monitor(Part):
             others = np.delete(self._ranks.all, senders)
             self._ranks.later(others, self._poll, lambda due: self._hear(due, f" rank {heard[0]}"))
 
-    def find_watchdog_stuck(self, ranks: Ints) -> None:
+    def find_watchdog_stuck(self, ranks: Ints, until: int = NEVER) -> None:
         """It looks once a period, and needs two looks to see that nothing has moved."""
         heartbeat = self._rules.heartbeat
         if heartbeat is None or not self._rules.runs:
@@ -109,7 +110,8 @@ class Monitor(Part):
             self._abort_after_dump(stuck, "ProcessGroupNCCL watchdog hang")
 
         after = 2 * period - (self.clock.now - self.clock.start) % period
-        self._ranks.later(ranks, after, notice, Phase.ERROR)
+        if self.clock.now + after < until:
+            self._ranks.later(ranks, after, notice, Phase.ERROR)
 
     def _hear_old_signal(self, ranks: Ints) -> None:
         self._journal.note("error", ranks, "found an earlier attempt's signal to dump")
@@ -127,16 +129,18 @@ class Monitor(Part):
         ranks = ranks[self._listening[ranks]]
         self._listening[ranks] = False
         world = self._backends[None]
-        done, queued = np.zeros((2, self._ranks.size), np.int64)
+        completed, lead = 0, uniform(self._ranks.size, 0)
+        queued = lead
         for channel in world.channels:
-            if channel.members is world.group.members:
-                done = channel.completed[0] + channel.lead[0]
-                queued = channel.queued.copy()
+            # monitored_barrier and DETAIL's checks have the same members, but run on gloo.
+            if channel.members is world.group.members and not isinstance(channel, Context):
+                completed = int(channel.completed[0])
+                lead, queued = channel.lead[0].copy(), channel.queued.copy()
         text = self._message(
             "dump_signal",
             sender=sender,
-            enqueued=lambda rank: done[rank] + queued[rank] or -1,
-            completed=lambda rank: done[rank] or -1,
+            enqueued=lambda rank: completed + int(lead[rank] + queued[rank]) or -1,
+            completed=lambda rank: completed + int(lead[rank]) or -1,
         )
         self._journal.write(ranks, text, "logged")
         self._abort_after_dump(ranks, "collective timeout or exception")

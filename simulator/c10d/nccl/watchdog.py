@@ -11,7 +11,7 @@ from hangsim.scenarios.pytorch.nccl import WatchdogRules
 
 from ...processes.messages import Text, Trouble
 from ...processes.ranks import Ranks
-from ...time.arrays import Ints, Mask, by_rank, unique
+from ...time.arrays import Ints, Mask, by_rank, uniform, unique, writable
 from ...time.clock import NEVER, ticks
 from ...time.state import Part
 from ..backend import Backend
@@ -66,6 +66,7 @@ class Watchdog(Part):
         self._monitor = monitor
         self._backends = backends
         self._stalled: Mask = np.zeros(size, np.bool_)
+        self._gil_held_until = uniform(size, 0)
         self._caught: dict[Group, Mask] = {}
         self._aborted: dict[Group, Mask] = {}
         self._held_up: list[tuple[Group, Ints, Trouble]] = []
@@ -112,7 +113,7 @@ class Watchdog(Part):
         self.came_just_too_late |= (
             work.queued_at > self._last_abort > self.clock.now - _SLOWEST_STACK_TRACE
         )
-        self._signal_and_pause(group, ranks, error)
+        self._print_stack(group, ranks, error)
 
     def try_the_store_again(self) -> None:
         held_up, self._held_up = self._held_up, []
@@ -157,9 +158,25 @@ class Watchdog(Part):
         self._stalled[ranks] = self.busy[ranks] = True
         self._monitor.find_watchdog_stuck(ranks)
 
+    def hold_gil(self, ranks: Ints, until: int) -> None:
+        if self._rules.needs_gil:
+            self._gil_held_until = writable(self._gil_held_until)
+            self._gil_held_until[ranks] = until
+
+    def _print_stack(self, group: Group, ranks: Ints, error: Trouble) -> None:
+        now, free_at = self.clock.now, self._gil_held_until[ranks]
+        for until in map(int, np.unique(free_at[free_at > now])):
+            stuck = ranks[free_at == until]
+            self._monitor.find_watchdog_stuck(stuck, until)
+            if until < NEVER:
+                self._ranks.later(
+                    stuck, until - now, lambda due: self._signal_and_pause(group, due, error)
+                )
+        self._signal_and_pause(group, ranks[free_at <= now], error)
+
     def _signal_and_pause(self, group: Group, ranks: Ints, error: Trouble) -> None:
         # The monitor's question holds the lock on the store's one connection.
-        held_up = self._monitor.waits_for_store[ranks]
+        held_up = self._monitor.waits_for_store(ranks)
         if held_up.any():
             self._held_up.append((group, ranks[held_up], error))
         ranks, pause = ranks[~held_up], ticks(self._rules.pause_s)

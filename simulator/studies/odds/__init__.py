@@ -4,5 +4,7 @@ Start reading at `chances.py`. May import `stopwatch`, and what the other studie
 """
 
 from .chances import Chance, Odds
+from .hazards import CERTAIN, NO_HAZARD, Hazard, When
+from .silences import Silences
 
-__all__ = ["Chance", "Odds"]
+__all__ = ["CERTAIN", "NO_HAZARD", "Chance", "Hazard", "Odds", "Silences", "When"]

@@ -9,14 +9,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from hangsim.scenarios import Scenario, Settings, Timeout
+from hangsim.scenarios import Scenario, Settings, Timeout, walk
+from hangsim.scenarios.steps import Checkpoint, Spread
 
-from .hazards import NO_HAZARD, Hazard, integrated, longest_s
+from .hazards import NO_HAZARD, Hazard, When, integrated, longest_s
 from .lengths import RunLength
-from .rehearsal import Leaves, Rehearsal, UsesKey
+from .rehearsal import Leaves, Rehearsal, UsesKey, Works
 from .sampling import Sample
 from .segments import Segment, segments_of
 from .shortening import Shortened
+from .silences import Silences
 
 _MOST_UNROLLED_STEPS = 5_000
 _FIRST_CELLS = 1e8
@@ -54,8 +56,9 @@ class Chance(NamedTuple):
 class Odds:
     """How likely each timeout is to fire in a healthy run, at any value."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, silences: Silences) -> None:
         self._scenario = scenario
+        self._silences = silences
         self._limit = Settings(scenario.stack, scenario.timeouts).job
         self._second_looks = _SECOND_LOOKS
         self._study(shortest := Shortened(scenario, 0))
@@ -72,12 +75,42 @@ class Odds:
 
         `thresholds` are chances that it should be told from, even if they are within a point.
         """
-        values_s = {t: value_s + self._lags_s.get(t, 0.0) for t, value_s in values_s.items()}
+        values_s = self._with_lags(values_s)
         while True:
             chance = self._chance(values_s)
             is_clear = chance.is_sharp or not any(chance.low < n <= chance.high for n in thresholds)
             if (chance.is_known and is_clear) or not self._look_closer(values_s):
                 return chance
+
+    def hazards(
+        self, values_s: Mapping[Timeout, float], training_from: int
+    ) -> Iterator[tuple[When, Hazard]]:
+        """How many times these timeouts fire in one run, as far as is known already.
+
+        `training_from` is the place in `program` at which start-up ends.
+        """
+        values_s = self._with_lags(values_s)
+        yield from self._silences.hazards(values_s)
+        steps = list(walk(self.rehearsed.program))
+        first = next(n for n, (path, _) in enumerate(steps) if path[1] == training_from)
+        saves = {n for n, (_, step) in enumerate(steps) if isinstance(step, Checkpoint)}
+        for segment in self._segments:
+            hazard, beats = self._hazard(segment, values_s), segment.beats
+            works = [move for beat in beats for _, move in beat.moves if isinstance(move, Works)]
+            random = {move.visit[-1] for move in works if isinstance(move.takes, Spread)}
+            if beats and beats[0].visit[0] < first and all(beat.weight == 1 for beat in beats):
+                yield "start", hazard
+            elif random <= saves and any(move.visit[-1] in saves for move in works):
+                yield "checkpoint", hazard
+            else:
+                yield "training", hazard
+                if any(move.visit[0] < first and move.takes for move in works):
+                    # Ranks are never all together after start-up, so its share cannot be told.
+                    yield "start", Hazard(0.0, 0.0, hazard.high)
+
+    @property
+    def mean_length_s(self) -> float:
+        return self._run_length().mean_s
 
     def wait_exceeded(self, timeouts: Sequence[Timeout], chance: float, bound: Bound) -> float:
         """The wait under these timeouts that a run exceeds with this chance."""
@@ -94,6 +127,9 @@ class Odds:
             middle = math.sqrt(low * high)
             low, high = (middle, high) if is_exceeded(middle) else (low, middle)
         return low
+
+    def _with_lags(self, values_s: Mapping[Timeout, float]) -> dict[Timeout, float]:
+        return {t: value_s + self._lags_s.get(t, 0.0) for t, value_s in values_s.items()}
 
     def _study(self, short: Shortened) -> None:
         rehearsal = Rehearsal(short.scenario)
@@ -124,6 +160,8 @@ class Odds:
             return hazard.high - hazard.low
 
         worst = max(self._segments, key=doubt)
+        if doubt(worst) < sum(h.high - h.low for _, h in self._silences.hazards(values_s)):
+            return False
         if worst.drift > 1 and self._unroll():
             return True
         if not worst.is_bounded:
@@ -139,6 +177,8 @@ class Odds:
 
     def _chance(self, values_s: Mapping[Timeout, float]) -> Chance:
         total = NO_HAZARD
+        for _, hazard in self._silences.hazards(values_s):
+            total = total.plus(hazard)
         for segment in self._segments:
             total = total.plus(self._hazard(segment, values_s))
         if self._limit and self._limit in values_s:
@@ -173,6 +213,8 @@ class Odds:
         return self._length
 
     def _longest_s(self, timeouts: Sequence[Timeout]) -> Iterator[float]:
+        if any(timeout in self._scenario.monitor_timeouts for timeout in timeouts):
+            yield self._silences.longest_s
         if self._limit in timeouts:
             yield self._run_length().longest_s
         for segment in self._segments:

@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hangsim.scenarios import Timeout
 
@@ -16,6 +16,9 @@ from .segments import Gap
 CERTAIN = 40.0
 """A hazard that leaves no chance of escape."""
 _GRID_ERROR = 0.005
+
+When = Literal["start", "checkpoint", "training"]
+"""What a hazard comes with: every start of the job, every checkpoint, or the time in between."""
 
 
 class Hazard(NamedTuple):

@@ -36,6 +36,10 @@ class RunLength:
         self._law = (reduce(add, laws) if laws else Law.normal(0, 0)).shifted(fixed_s)
 
     @property
+    def mean_s(self) -> float:
+        return self._law.mean
+
+    @property
     def longest_s(self) -> float:
         return float(self._law.quantiles[-1]) + self._doubt_s
 

@@ -28,7 +28,7 @@ from ...c10d.nccl.communicator import Communicator
 from ...c10d.waits import Place, Waits
 from ...program.interpreter import Program
 from ...simulation import play
-from ...time.arrays import Action, Floats, Ints, split
+from ...time.arrays import Action, Floats, Ints, greatest, split
 from ...time.clock import seconds
 from ..stopwatch import Patience
 from . import patterns
@@ -143,7 +143,7 @@ class Rehearsal(Patience):
 
     def after(self, step: Step) -> list[Action]:
         if isinstance(step, Work | Checkpoint):
-            takes = step.takes
+            takes = 0.0 if isinstance(step, Checkpoint) and step.is_async else step.takes
             fixed = takes.median if isinstance(takes, Spread) and not takes.sigma else takes
             return [self._noting(partial(Works, takes=fixed))]
         if isinstance(step, StoreCall) and step.op == "store_get":
@@ -195,7 +195,8 @@ class Rehearsal(Patience):
             if place.timeout and place.wait_ticks:
                 yield leaves(place.timeout, seconds(place.wait_ticks) / place.timeout.value_s)
             else:
-                yield leaves(place.charged_to(int(ranks[0])), charged_s=self._call_s(visit))
+                charged = place.charged_to(int(ranks[0])) if place.charged_to else None
+                yield leaves(charged, charged_s=self._call_s(visit))
             return
         assert isinstance(place, Channel)
         in_force = place.group.timeout_in_force[place.rank_of[seats]]
@@ -231,11 +232,13 @@ class Rehearsal(Patience):
 
     def _by_visit(self, ranks: Ints) -> Iterator[tuple[Visit, Ints]]:
         """Each visit that some of these ranks are in, with their places in `ranks`."""
+        if not ranks.size:
+            return
         program = self._program
-        iterations = program.iterations[:, ranks]
-        key = program.ranks.position[ranks]
+        iterations = program.iterations.take(ranks, axis=1)
+        key = program.ranks.position[ranks].astype(np.int64)
         for iteration in iterations:
-            key = key * (iteration.max(initial=0) + 1) + iteration
+            key = key * (greatest(iteration) + 1) + iteration
         for _, which in split(np.arange(ranks.size), key):
             at = program.ranks.instruction_of(ranks[which[0]])
             around = zip(at.loops, iterations[:, which[0]].tolist(), strict=False)

@@ -12,13 +12,14 @@ from hangsim.scenarios.steps import (
     Communication,
     Loop,
     MonitoredBarrier,
+    Pipeline,
     Rooted,
     Transfer,
     Work,
 )
 
-from ...c10d.group import member_table
 from ...c10d.nccl.communicator import slots_for
+from ...cluster.seating import member_table
 from .rehearsal import drains
 
 _FEWEST_ITERATIONS = 3
@@ -57,10 +58,11 @@ class Shortened:
         # Steps are told apart by identity, and a script may use one object twice.
         return tuple(
             self._loop(step, repeats) if isinstance(step, Loop) else step.model_copy()
-            for step in steps
+            for step in _without_pipelines(steps)
         )
 
     def _loop(self, loop: Loop, repeats: int) -> Loop:
+        loop = loop.model_copy(update={"body": tuple(_without_pipelines(loop.body))})
         all_at_once = tuple(
             step.model_copy(update={"takes": step.takes * loop.times})
             for step in loop.body
@@ -122,6 +124,19 @@ class Shortened:
         for members in tables * (len(tables) + 1):
             lowest[members] = lowest[members].min(axis=1, keepdims=True)
         return bool(tables) and not lowest.any()
+
+
+def _without_pipelines(steps: Sequence[Step]) -> Iterator[Step]:
+    """One microbatch stands for a pipeline's waits, and work for the time that the rest take."""
+    for step in steps:
+        if not isinstance(step, Pipeline):
+            yield step
+            continue
+        forward, backward = step.passes()
+        for each in (*forward, *backward):
+            yield each.model_copy(update={"wait": True} if isinstance(each, Transfer) else {})
+        rest_s = (step.microbatches - 1) * (step.forward + step.backward)
+        yield backward.work.model_copy(update={"takes": rest_s})
 
 
 def _run_by_all(steps: Sequence[Step]) -> Iterator[Step]:

@@ -2,6 +2,10 @@
 
 import pytest
 
+from hangsim import load, simulate
+from hangsim.simulator.c10d.channel import Channel
+from hangsim.simulator.c10d.gloo.context import Context
+
 
 def finished(run):
     return [rank for rank in range(run.world_size) if run.rank(rank).fate == "completed"]
@@ -107,3 +111,25 @@ def test_queued_gloo_call_blames_whom_it_waited_for_though_it_raises_much_later(
 def test_nccl_barrier_pairs_up_with_an_all_reduce_of_one_number(play):
     steps = "{op: barrier, ranks: 0}, {op: all_reduce, size: 4, ranks: 1-3}"
     assert play(steps).status == "completed"
+
+
+@pytest.mark.parametrize("op", ["all_reduce", "all_gather"])
+@pytest.mark.parametrize("timeout", [2, 3, 100])
+def test_death_goes_round_a_gloo_ring_as_if_all_were_looked_at_again(
+    monkeypatch, tmp_path, op, timeout
+):
+    def printed(folder):
+        job = {
+            "cluster": {"nodes": 1, "ranks_per_node": 32},
+            "stack": {"backend": "gloo", "launcher": "none"},
+            "timeouts": {"process_group": timeout},
+            "program": [{"op": "init"}, {"op": "work", "takes": 1}, {"op": op}],
+        }
+        faults = [f"kill ranks=3 at={op}", f"hang ranks=20 at={op}"]
+        run = simulate(load(job, {}, faults), logs=tmp_path / folder)
+        assert run.rank(5).symptom == "peer_lost"
+        return run, {file.name: file.read_text() for file in (tmp_path / folder).iterdir()}
+
+    by_neighbours = printed("neighbours")
+    monkeypatch.setattr(Context, "_hang_up", Channel._hang_up)
+    assert printed("all") == by_neighbours

@@ -2,6 +2,8 @@
 
 import pytest
 
+from hangsim import load, simulate
+
 TRAIN = "{op: loop, times: 3, body: [{op: work, takes: 1s}, {op: all_reduce}]}"
 HANG = "hang ranks=2 at=all_reduce nth=3"
 TWO_NODES = {"cluster__nodes": 2, "cluster__ranks_per_node": 2}
@@ -155,3 +157,17 @@ def test_only_neighbours_dial_a_rank_that_died_before_the_links_were_connected(p
 def test_odd_call_is_blamed_even_while_it_is_still_connecting(play):
     steps = "{op: all_reduce}, {op: all_to_all, ranks: 1}, {op: all_reduce, ranks: [0, 2, 3]}"
     assert play(steps).culprits == [1]
+
+
+@pytest.mark.parametrize("first", ["monitored_barrier", "all_reduce"])
+def test_dump_signal_counts_nccl_calls_and_not_those_on_gloo(tmp_path, first):
+    ops = [first, "all_reduce", "monitored_barrier", "monitored_barrier"]
+    job = {
+        "cluster": {"nodes": 1, "ranks_per_node": 2},
+        "stack": {"torch": "2.7", "launcher": "none"},
+        "program": [{"op": op} for op in ("init", *ops, "all_gather")],
+    }
+    simulate(load(job, {}, ["kernel_hang ranks=1 at=all_gather"]), logs=tmp_path)
+    done = ops.count("all_reduce")
+    counts = f"Last enqueued NCCL work: {done + 1}, last completed NCCL work: {done}."
+    assert counts in (tmp_path / "rank0.log").read_text()

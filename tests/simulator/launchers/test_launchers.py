@@ -78,3 +78,10 @@ def test_torchruns_shutdown_timeout_does_not_shorten_the_grace_after_a_failure(p
     run = play(TRAIN, KILL, "freeze ranks=2 at=step nth=8", stack__env=env, **TORCHRUN)
     assert run.rank(2).at_s == pytest.approx(37.1)
     assert "always get 30s" in run.notes[0]
+
+
+def test_timeline_keeps_apart_ranks_that_abort_minutes_apart(play):
+    steps = "{op: barrier}, {op: work, takes: 5m, ranks: 2-3}, {op: barrier, name: second}"
+    run = play(steps, "hang ranks=0 at=second", stack__torch="2.4")
+    aborts = [(int(each.at_s), str(each.ranks)) for each in run.timeline if "aborted" in each.text]
+    assert aborts[:2] == [(10, "1"), (310, "2-3")]

@@ -57,3 +57,11 @@ def test_freeze_inside_work_comes_on_top_of_it_and_so_do_delays(play):
 def test_freezes_that_overlap_cost_their_span_once(play):
     freezes = [f"freeze ranks=2 after={after}s duration=40s" for after in (10, 30)]
     assert play("{op: work, takes: 100s}", *freezes).ended_at_s == pytest.approx(160)
+
+
+def test_faults_that_share_a_trigger_each_strike_at_their_own_count(play):
+    steps = "{op: loop, times: 1000, body: [{op: work, name: step, takes: 1s}, {op: barrier}]}"
+    delays = [f"delay ranks={n % 4} at=step nth={100 * n + 1} duration=2s" for n in range(5)]
+    run = play(steps, *delays, "delay ranks=0 at=step nth=1 duration=3s")
+    fired = [round(fault.fired_at_s) for fault in run.faults]
+    assert fired == [0, 105, 207, 309, 411, 2]

@@ -1,5 +1,6 @@
 """The shortcuts at sizes that no plain run could reach. `benchmarks/scale.py` has the times."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,7 @@ def test_a_million_ranks(play):
 
 def test_work_that_cannot_be_skipped_is_refused(play):
     steps = "{op: loop, times: 1e8, body: [{op: work, takes: {median: 1, p99: 2}}, {op: barrier}]}"
-    with pytest.raises(ScenarioError, match="100,000,000 passes is too much work"):
+    with pytest.raises(ScenarioError, match="100,000,000 iterations is too much work"):
         play(steps)
 
 
@@ -93,3 +94,85 @@ def test_picture_has_every_step_of_the_passes_that_were_crossed():
     run = simulate({"cluster": {"nodes": 2}, "program": [{"op": "init"}, loop]}, spans=True)
     took_s = [s.end_s - s.start_s for s in run.spans if (s.rank, s.label) == (1, "step")]
     assert took_s == pytest.approx([draw(Spread(median=1, p99=3), 0, 2, n, 2)[1] for n in range(6)])
+
+
+def test_calls_that_nobody_waits_for_are_skipped_too(play):
+    def length_s(times):
+        steps = f"{{op: loop, times: {times}, body: [{{op: all_reduce, wait: false}}]}}"
+        return play(steps).ended_at_s
+
+    assert length_s(10**9) == pytest.approx(10**8 * length_s(10))
+
+
+def saving_at_random(times, *faults):
+    step = [
+        {"op": "recv", "peer": "previous", "size": "8MB"},
+        {"op": "work", "name": "step", "takes": "1s"},
+        {"op": "send", "peer": "next", "size": "8MB"},
+        {"op": "all_reduce"},
+    ]
+    save = {"op": "checkpoint", "takes": {"median": 5, "p99": 20}}
+    body = [{"op": "loop", "times": 5, "body": step}, save, {"op": "barrier"}]
+    return {
+        "cluster": {"ranks_per_node": 3},
+        "stack": {"torch": "2.2", "max_restarts": 1},
+        "program": [{"op": "init"}, {"op": "loop", "times": times, "body": body}],
+        "faults": list(faults),
+    }
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "hang ranks=1 at=step nth=38",
+        "kill ranks=2 after=150s",
+        "delay ranks=0 after=101s duration=3s",
+        "slow_link ranks=1 at=send nth=22 bandwidth=10MB/s",
+    ],
+)
+def test_crossing_a_fixed_loop_between_random_checkpoints_changes_nothing(fault):
+    job = saving_at_random(10, fault)
+    assert simulate(job) == simulate(job, shortcuts=False)
+
+
+def one_way_pipeline(rng):
+    stages, times = rng.choice((3, 6)), rng.choice((7, 12))
+    size = rng.choice(("4KiB", "4KiB", "1MiB", "3MiB", "8MiB"))
+    source, sink = rng.sample(("previous", "next"), 2)
+    body = [
+        {"op": "recv", "group": "pp", "peer": source, "size": size},
+        {"op": "work", "name": "step", "takes": "1s"},
+        {"op": "work", "takes": rng.choice((0, 0, 0, 2)), "ranks": rng.randrange(stages)},
+        {"op": "send", "group": "pp", "peer": sink, "size": size},
+        *[{"op": "all_reduce", "group": "dp", "size": "1GiB"}] * rng.randrange(2),
+    ]
+    when = rng.choice(
+        (f"at=step nth={rng.randint(1, times)}", f"after={rng.uniform(0, times):.2f}")
+    )
+    fault = rng.choice(("hang", "delay duration=1.5", "delay duration=30", None))
+    made = [
+        {"op": "new_group", "group": name, "timeout": rng.choice((4, 600, 600))}
+        for name in ("pp", "dp")
+    ]
+    ending = rng.choice(([], [{"op": "barrier"}], [{"op": "destroy"}], body))
+    return {
+        "cluster": {"nodes": 2, "ranks_per_node": stages},
+        "stack": {"launcher": rng.choice(("none", "torchrun", "slurm"))},
+        "groups": {"pp": {"size": stages}, "dp": {"stride": stages}},
+        "program": [{"op": "init"}, *made, {"op": "loop", "times": times, "body": body}, *ending],
+        "faults": [f"{fault} ranks={rng.randrange(2 * stages)} {when}"] * bool(fault),
+    }
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_a_pipeline_that_runs_one_way_changes_nothing(seed):
+    job = one_way_pipeline(random.Random(seed))
+    assert simulate(job) == simulate(job, shortcuts=False)
+
+
+def test_progress_rises_through_all_the_loops():
+    step = {"op": "work", "takes": {"median": 1, "p99": 2}}
+    loops = [{"op": "loop", "times": times, "body": [step]} for times in (1, 3)]
+    heard = []
+    simulate({"cluster": {"nodes": 1}, "program": loops}, progress=heard.append)
+    assert heard == [0, 0.25, 0.5, 0.75]

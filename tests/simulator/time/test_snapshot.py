@@ -9,7 +9,7 @@ import pytest
 
 from hangsim import load
 from hangsim.simulator.job import Job, Start
-from hangsim.simulator.program.faults import FaultHistory
+from hangsim.simulator.program.triggers import FaultHistory
 from hangsim.simulator.program.watcher import Watcher
 from hangsim.simulator.time.clock import Clock, Phase, Timer
 from hangsim.simulator.time.snapshot import Snapshot

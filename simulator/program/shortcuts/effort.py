@@ -2,12 +2,15 @@
 
 from typing import NoReturn
 
-from hangsim.scenarios import Scenario, ScenarioError
+from hangsim.scenarios import Scenario, ScenarioError, walk
+from hangsim.scenarios.steps import Communication
 
-from ..time.clock import NEVER, ticks
-from .durations import Durations
-from .faults import Faults
-from .interpreter import Program
+from ...c10d.streams import LAUNCH_QUEUE
+from ...time.clock import NEVER, ticks
+from ...time.state import Aide
+from ..durations import Durations
+from ..faults import Faults
+from ..interpreter import Program
 
 MOST_EVENTS = 3_000_000
 """In a small job. Events are counted, not timed, so that every machine gives the same answer."""
@@ -16,9 +19,11 @@ _ENOUGH_TO_TELL = 5_000
 _ITERATIONS_TO_TELL = 16
 _ITERATIONS_TO_SETTLE = 512
 """A deep pipeline fills for many iterations before they repeat."""
+_ITERATIONS_TO_SETTLE_QUEUES = 8 * LAUNCH_QUEUE
+"""Calls that nobody waits for repeat only when the launch queue has filled and drained."""
 
 
-class Effort:
+class Effort(Aide):
     """What simulating one loop has cost since the job last skipped, and will yet cost."""
 
     def __init__(
@@ -29,11 +34,15 @@ class Effort:
         faults: Faults,
         loops: tuple[int, ...],
     ) -> None:
+        super().__init__(program.clock)
         self._scenario = scenario
         self._program = program
         self._durations = durations
         self._faults = faults
         self._loops = loops
+        steps = (step for _, step in walk(scenario.program))
+        queues = any(isinstance(step, Communication) and not step.wait for step in steps)
+        self._to_settle = _ITERATIONS_TO_SETTLE_QUEUES if queues else _ITERATIONS_TO_SETTLE
         self._iterations = 0
         self._skips = -1
         self._since = (0, 0, 0)
@@ -54,7 +63,7 @@ class Effort:
             return
         # An outer loop may yet be skipped, unless it has random durations too.
         restless = self._durations.draws > draws
-        if not restless and self._iterations < _ITERATIONS_TO_SETTLE:
+        if not restless and self._iterations < self._to_settle:
             return
         loops = list(zip(self._loops, self._program.iterations[:, rank].tolist(), strict=False))
         left, in_one = 0, 1
@@ -70,8 +79,14 @@ class Effort:
             self._refuse()
 
     def _refuse(self) -> NoReturn:
+        is_random = self._durations.draws > self._since[2]
+        why = (
+            "random durations make every iteration differ"
+            if is_random
+            else f"in {self._iterations:,} iterations the job has not come back to an earlier state"
+        )
         raise ScenarioError(
-            f"{self._scenario.name}: the loop of {self._loops[-1]:,} passes is too much work: "
-            "its passes differ (drawn durations, or groups at unrelated paces), so none can be "
-            "skipped. Use fewer passes or ranks, fixed durations, or a horizon."
+            f"{self._scenario.name}: the loop of {self._loops[-1]:,} iterations is too much work: "
+            f"{why}, so none can be skipped. Use fewer iterations or ranks, "
+            f"{'fixed durations, ' * is_random}or a horizon."
         )

@@ -7,24 +7,26 @@ can be moved on by that many periods at once.
 
 import numpy as np
 
-from ..time.arrays import NOBODY, Ints
-from ..time.clock import Phase, Timer
-from ..time.snapshot import Snapshot
-from .durations import Durations
+from ...time.arrays import NOBODY, Ints
+from ...time.clock import Phase, Timer
+from ...time.snapshot import Snapshot
+from ...time.state import Aide
+from ..durations import Durations
+from ..interpreter import Program
+from ..watcher import Watcher
 from .effort import Effort
-from .interpreter import Program
-from .watcher import Watcher
 
 _OVERTAKEN_AFTER = 3
 _ONE = np.zeros(1, np.int64)
 
 
-class Pacer:
+class Pacer(Aide):
     """Watches one loop, by looking at the job each time that one chosen rank ends an iteration."""
 
     def __init__(
         self, program: Program, durations: Durations, effort: Effort, watcher: Watcher
     ) -> None:
+        super().__init__(program.clock)
         self._program = program
         self._durations = durations
         self._effort = effort
@@ -32,8 +34,7 @@ class Pacer:
         self._look = Timer(program.clock, 1, Phase.SKIP, self._compare)
         self._rank = self._rival = -1
         self._rival_iterations = 0
-        self._draws = -1
-        """The first look only counts: a picture should show a few iterations before a gap."""
+        self._draws = -1 if watcher.draws_picture else 0
         self._snapshot: Snapshot | None = None
         self._age = 0
         self._patience = 1
@@ -60,6 +61,8 @@ class Pacer:
 
     def _compare(self, _: Ints) -> None:
         self._effort.check(self._rank)
+        if self._watcher.progress:
+            self._watcher.progress(self._program.share_done(self._rank))
         if self._draws != self._durations.draws:
             self._draws, self._snapshot = self._durations.draws, None
             return

@@ -1,18 +1,21 @@
-"""Where in a loop the two shortcuts go."""
+"""Where in a loop the shortcuts go."""
 
 from collections.abc import Sequence
 
-from hangsim.scenarios import Scenario, Step
-from hangsim.scenarios.steps import has_random_durations
+from hangsim.scenarios import Scenario, Step, walk
+from hangsim.scenarios.steps import Loop, SetTimeout, has_random_durations
 
-from ..time.arrays import Action
-from .durations import Durations
+from ...time.arrays import Action
+from ..durations import Durations
+from ..faults import Faults
+from ..interpreter import Label, Program
+from ..pipeline import Replay, Stages
+from ..watcher import Watcher
 from .effort import Effort
-from .faults import Faults
-from .interpreter import Label, Program
 from .lockstep import Crossing, Leg, Lockstep, can_cross
 from .steady import Pacer
-from .watcher import Watcher
+from .stretch import Stretch, is_stretch
+from .wavefront import Wavefront, runs_one_way
 
 
 class Shortcuts:
@@ -42,6 +45,27 @@ class Shortcuts:
         effort = Effort(self._scenario, self._program, self._durations, self._faults, loops)
         return Pacer(self._program, self._durations, effort, self._watcher)
 
+    def stretch(self, step: Step, around: tuple[Loop, ...]) -> Stretch | None:
+        """For a fixed loop in a random one, unless its timers differ from visit to visit."""
+        if self._watcher.medians or self._scenario.monitors or not (around and is_stretch(step)):
+            return None
+        if any(isinstance(each, SetTimeout) for _, each in walk(around[:1])):
+            return None
+        is_needed = has_random_durations(around[:1])
+        return Stretch(self._lockstep, self._program, self._faults) if is_needed else None
+
+    def wavefront(self, loop: Loop) -> Wavefront | None:
+        """A study's watcher could not be taken back in time."""
+        if type(self._watcher) is not Watcher or not runs_one_way(loop, self._scenario):
+            return None
+        return Wavefront(loop, self._lockstep, self._program, self._faults)
+
+    def replay(self, stages: Stages) -> Replay:
+        lockstep = self._lockstep
+        return Replay(
+            stages, self._program, lockstep.distributed, self._faults, lambda: lockstep.is_quiet
+        )
+
     def crossings(
         self, steps: Sequence[Step], ends: list[Label], loops: tuple[int, ...]
     ) -> dict[int, Action]:
@@ -51,7 +75,7 @@ class Shortcuts:
         crossings: dict[int, Action] = {}
         legs: list[tuple[Leg, Label]] = []
         for index, step in reversed(list(enumerate(steps))):
-            if not can_cross(step):
+            if not can_cross(step, self._scenario):
                 legs = []
                 continue
             legs = [(Leg(self._lockstep, step, loops), ends[index]), *legs]

@@ -17,27 +17,35 @@ from typing import Any
 import numpy as np
 
 from hangsim.scenarios import Scenario, Step
-from hangsim.scenarios.steps import Collective, Loop, Work
+from hangsim.scenarios.steps import Checkpoint, Collective, Loop, Work, saves_in_background
 
-from ..c10d.channel import Channel
-from ..c10d.distributed import Distributed
-from ..cluster.timing import Cost
-from ..processes.reach import Reach
-from ..time.arrays import NOBODY, Ints, Mask, mask_of
-from ..time.clock import END_OF_TIME
-from .durations import Durations
-from .faults import Faults
-from .interpreter import Label, Program
-from .watcher import Watcher
+from ...c10d.channel import Channel
+from ...c10d.distributed import Distributed
+from ...cluster.timing import Cost
+from ...processes.reach import Reach
+from ...time.arrays import NOBODY, Ints, Mask, mask_of
+from ...time.clock import END_OF_TIME
+from ..checkpoints import Checkpoints
+from ..durations import Durations
+from ..faults import Faults
+from ..interpreter import Label, Program
+from ..watcher import Watcher
 
 _MOST_STEPS = 10_000
 """Of an inner loop, unrolled. A longer one is left to be played, or refused, step by step."""
 
 
-def can_cross(step: Step) -> bool:
+def can_cross(step: Step, scenario: Scenario) -> bool:
+    if isinstance(step, Checkpoint):
+        return not saves_in_background(scenario.program)
+    # Each pass of an inner loop would have to reset the monitors.
+    return _is_plain(step) and not (isinstance(step, Loop) and scenario.monitors)
+
+
+def _is_plain(step: Step) -> bool:
     if isinstance(step, Loop):
         is_for_all = step.ranks is None and step.group is None
-        return is_for_all and _length(step) <= _MOST_STEPS and all(map(can_cross, step.body))
+        return is_for_all and _length(step) <= _MOST_STEPS and all(map(_is_plain, step.body))
     is_meeting = isinstance(step, Collective) and step.wait and step.ranks is None
     return is_meeting or isinstance(step, Work)
 
@@ -54,6 +62,7 @@ class Lockstep:
     distributed: Distributed
     reach: Reach
     durations: Durations
+    checkpoints: Checkpoints
     watcher: Watcher
 
     @property
@@ -96,7 +105,7 @@ class Leg:
 
     def take(self, times: Ints, iterations: tuple[int, ...]) -> bool:
         """Moves each rank's time past the step. False if it might not simply go through."""
-        if isinstance(self.step, Work):
+        if isinstance(self.step, Work | Checkpoint):
             lengths = self.lockstep.durations.for_all(self.step, self.loops, iterations)
             np.add(times, lengths, out=times, where=self.runners)
         for channel, cost in self.calls:
@@ -138,6 +147,8 @@ class Crossing:
         for leg, count in counts.items():
             for channel, _ in leg.calls:
                 channel.completed += count
+            if isinstance(leg.step, Checkpoint):
+                self.lockstep.checkpoints.save(leg.step, np.flatnonzero(leg.runners))
         for leg, starts in taken if watcher.followed.size else ():
             watcher.crossed(leg.step, leg.runners, starts)
         label, time = landing
