@@ -8,7 +8,7 @@ Three kinds of process take part, and they meet in a run directory:
 
 Each layer imports only those below it:
 
-    recording               tools that are built on `inject`
+    exploring | recording   tools that are built on `inject`
     injection | playing     `inject` and `run`
     staging                 fits a scenario onto this machine
     supervisor              plans a job, launches it, ends it

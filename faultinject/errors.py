@@ -13,3 +13,7 @@ class UnfitJobError(ScenarioError, UnsupportedError):
 
 class JobLostError(UnsupportedError):
     """The job did not start, or its keeper died. That may be its own doing, so no test skips."""
+
+
+class UnfakeableError(UnsupportedError):
+    """The job needs a real GPU for something. It is so on every host, so no test skips."""

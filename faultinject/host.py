@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from hangsim.scenarios.pytorch.versions import release
 
 from .errors import UnsupportedError
+from .keeper.clock import library
 
 _PROBE = """
 import os, pathlib, sys, tempfile
@@ -26,6 +27,9 @@ _MOUNT = (
 _CUT = (
     "linux.unshare(linux.NEW_NETWORK | linux.NEW_HOSTNAME); "
     "network.PrivateNetwork().cut(os.getpid(), 0, None, 0, None)"
+)
+_CLOCK_PROBE = (
+    "from hangsim.faultinject.keeper.clock.probe import obstacle; print(obstacle() or '', end='')"
 )
 _SETTINGS = ("TORCH", "PYTORCH", "OMP_", "MKL_", "PYTHONHASHSEED", "PYTHONWARNINGS")
 _OLDEST_FOR_EMULATION = "2.8"
@@ -119,6 +123,30 @@ def private_shm() -> Ability:
 
 def private_network() -> Ability:
     return _namespace(_CUT)
+
+
+def fast_forward() -> Ability:
+    if not library.SOURCE.exists() and not library.PATH.exists():
+        return Ability(
+            "its C library was not built. Install a C compiler such as gcc, and then hangsim "
+            "again, with pip's --force-reinstall --no-cache-dir. It needs glibc, on x86-64 or arm64"
+        )
+    if library.is_out_of_date():
+        return Ability(
+            "its C library is not built from this clone's source. With a C compiler such as gcc "
+            "installed, run `make library`"
+        )
+    return _try_the_clock()
+
+
+@functools.cache
+def _try_the_clock() -> Ability:
+    env = {**os.environ, **library.variables(os.environ)}
+    done = subprocess.run(python(_CLOCK_PROBE), env=env, capture_output=True, text=True)
+    if done.returncode == 0:
+        return Ability(done.stdout or None)
+    reason = (done.stderr.strip().splitlines() or ["it was killed"])[-1]
+    return Ability(f"a trial of its C library failed ({reason})")
 
 
 def python(program: str, *arguments: str) -> list[str]:

@@ -21,13 +21,13 @@ from hangsim.scenarios import (
     parse_fault,
 )
 from hangsim.scenarios.errors import quoted, way_out
-from hangsim.scenarios.steps import OPS
+from hangsim.scenarios.faults import TRIGGER_WORDS
 
 from . import host
 from .errors import UnfitJobError, UnsupportedError
 from .protocol.plan import Strike
 from .report import ObservedRun, remarks
-from .supervisor import backends, observe
+from .supervisor import backends, fakegpus, observe
 from .supervisor.job import MOST_RANKS, JobSpec, known_release
 from .supervisor.launchers import Command, ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
 from .supervisor.pickling import pickled
@@ -38,7 +38,7 @@ Target = Callable[[], Any] | Sequence[str | os.PathLike[str]]
 
 #: Building DDP or an optimizer imports the compiler, which takes longer than torch itself.
 PRELOAD = ("torch", "torch._dynamo", "torch.distributed.run", "cloudpickle")
-_TRIGGERS = [op for op in (*OPS, "rendezvous") if op not in ("work", "checkpoint", "loop", "sync")]
+_TRIGGERS = [op for op in TRIGGER_WORDS if op not in ("work", "loop", "sync")]
 _FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 _OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 
@@ -58,27 +58,35 @@ def inject(
     run_dir: str | os.PathLike[str] | None = None,
     preload: Sequence[str] = (),
     output: tuple[int, int] | None = None,
+    fake_gpus: int | None = None,
+    fast_forward: bool = False,
+    real_deadline: Duration | None = None,
 ) -> ObservedRun:
     """Runs a function or a command with faults in it, and returns what was observed.
 
     With `ranks`, hangsim starts that many copies, each with the variables that torchrun would give
-    it. A command without `ranks` is run once, and starts its own.
+    it. A command without `ranks` is run once, and starts its own. With `fake_gpus`, each node
+    seems to have that many GPUs, and NCCL is emulated.
+
+    With `fast_forward`, the job's clock jumps ahead whenever all of it waits. Every time is then
+    in the job's seconds, `deadline` too. `real_deadline` is by the wall clock.
     """
-    listed = [faults] if isinstance(faults, Fault | str) else faults
-    parsed = [parse_fault(each) if isinstance(each, str) else each for each in listed]
-    strikes = [_strike(index, fault, ranks) for index, fault in enumerate(parsed)]
-    cap_s = _seconds("cap_timeouts", cap_timeouts)
+    parsed = parse_faults(faults)
+    strikes = strikes_of(parsed, ranks)
+    cap_s = seconds("cap_timeouts", cap_timeouts)
     given = {name: str(value) for name, value in (env or {}).items()}
     if callable(target):
         host.require_torch()
         _check_callable(target)
         program = RankProgram("call")
-        job = _job(getattr(target, "__name__", "function"), [], backend, deadline)
+        job = _job(getattr(target, "__name__", "function"), [], backend, fake_gpus, deadline)
         files = {"function.pickle": pickle.dumps(sys.path) + pickled(target)}
     else:
         program = RankProgram(command=_command(target, {**os.environ, **given}))
-        job, files = command_job(program.command, backend=backend, deadline=deadline), {}
-    variables = (backends.LOCAL if ranks else {}) | backends.variables(job.backend, cap_s) | given
+        job = command_job(program.command, backend=backend, fake_gpus=fake_gpus, deadline=deadline)
+        files = {}
+    variables = (backends.LOCAL if ranks else {}) | backends.variables(job.backend, cap_s)
+    variables |= {**job.env, **given}
     notes = list(job.notes)
     if max_restarts and job.backend and _OWN_STORE not in {**os.environ, **variables}:
         variables[_OWN_STORE] = "1"
@@ -99,6 +107,9 @@ def inject(
         files=files,
         shm_bytes=[min((each.parameters["size"] for each in quotas), default=None)],
         cap_s=cap_s,
+        capped_pause_s=backends.capped_pause_s(job.torch, cap_s, given),
+        fast_forward=bool(fast_forward),
+        real_deadline_s=seconds("real_deadline", real_deadline),
         run_dir=None if run_dir is None else Path(run_dir),
         logs=None if logs is None else Path(logs),
         output=output,
@@ -110,13 +121,39 @@ def inject(
 
 
 def command_job(
-    command: Sequence[str], *, backend: str | None, deadline: Duration | None
+    command: Sequence[str],
+    *,
+    backend: str | None,
+    deadline: Duration | None,
+    fake_gpus: int | None = None,
 ) -> JobSpec:
     """A job that runs the command as it is."""
     words = _command(command, os.environ)
+    return _job(job_name(words), words, backend, fake_gpus, deadline)
+
+
+def job_name(words: Sequence[str]) -> str:
     line = shlex.join([os.path.basename(words[0]), *words[1:]])
     # Bytes that the locale could not decode would not go into JSON.
-    return _job(os.fsencode(line).decode(errors="replace"), words, backend, deadline)
+    return os.fsencode(line).decode(errors="replace")
+
+
+def command_words(target: object) -> list[str]:
+    if isinstance(target, str) or not isinstance(target, Sequence) or not target:
+        raise ScenarioError(
+            f"{quoted(target)} is neither a function nor a command. "
+            'Write a command as a list: ["torchrun", "--nproc-per-node=2", "train.py"].'
+        )
+    return [str(word) for word in target]
+
+
+def parse_faults(faults: Iterable[Fault | str]) -> list[Fault]:
+    listed = [faults] if isinstance(faults, Fault | str) else faults
+    return [parse_fault(each) if isinstance(each, str) else each for each in listed]
+
+
+def strikes_of(faults: Sequence[Fault], ranks: int | None = None) -> list[Strike]:
+    return [_strike(index, fault, ranks) for index, fault in enumerate(faults)]
 
 
 def refuse_missing_gpu(run: ObservedRun) -> None:
@@ -130,18 +167,28 @@ def refuse_missing_gpu(run: ObservedRun) -> None:
             raise error(f"{need}\nRank {said.rank}, in {said.where}: {said.message}")
 
 
-def _job(name: str, command: list[str], backend: str | None, deadline: Duration | None) -> JobSpec:
+def _job(
+    name: str,
+    command: list[str],
+    backend: str | None,
+    fake_gpus: int | None,
+    deadline: Duration | None,
+) -> JobSpec:
     host.require_linux()
     chosen = None if backend is None else backends.parse(backend)
+    if fake_gpus is not None:
+        fakegpus.check(fake_gpus, chosen)
+        chosen = "nccl-emulated"
     torch = known_release(host.torch_version())
     return JobSpec(
         name=name,
         launcher=Command(command),
         backend=chosen,
-        env=backends.variables(chosen),
+        fake_gpus=fake_gpus or 0,
+        env=backends.variables(chosen) | fakegpus.variables(fake_gpus),
         torch=torch,
-        deadline_s=_seconds("deadline", deadline),
-        notes=backends.notes(chosen, torch),
+        deadline_s=seconds("deadline", deadline),
+        notes=backends.notes(chosen, torch) + fakegpus.notes(fake_gpus),
     )
 
 
@@ -211,12 +258,7 @@ def _check_callable(function: Callable[..., Any]) -> None:
 
 
 def _command(target: object, env: Mapping[str, str]) -> list[str]:
-    if isinstance(target, str) or not isinstance(target, Sequence) or not target:
-        raise ScenarioError(
-            f"{quoted(target)} is neither a function nor a command. "
-            'Write a command as a list: ["torchrun", "--nproc-per-node=2", "train.py"].'
-        )
-    words = [str(word) for word in target]
+    words = command_words(target)
     # An environment that is not activated still has its own python and torchrun.
     path = f"{env.get('PATH', os.defpath)}{os.pathsep}{os.path.dirname(sys.executable)}"
     found = shutil.which(words[0], path=path)
@@ -226,11 +268,11 @@ def _command(target: object, env: Mapping[str, str]) -> list[str]:
     return [found, *words[1:]]
 
 
-def _seconds(option: str, value: Duration | None) -> float | None:
+def seconds(option: str, value: Duration | None) -> float | None:
     try:
-        seconds = None if value is None else parse_duration(value)
+        length_s = None if value is None else parse_duration(value)
     except ValueError as error:
         raise ScenarioError(f"{option}: {error}") from None
-    if seconds is not None and seconds < 0.001:
+    if length_s is not None and length_s < 0.001:
         raise ScenarioError(f"{option}: {quoted(value)} is too short. Try 3s or 2m.")
-    return seconds
+    return length_s

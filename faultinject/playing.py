@@ -20,7 +20,7 @@ from hangsim.scenarios import (
 from hangsim.scenarios.files.loader import Source, load
 from hangsim.scenarios.pytorch.launchers import LauncherRules
 from hangsim.scenarios.pytorch.restarts import HEAD_START_S
-from hangsim.scenarios.steps import Loop, NewGroup
+from hangsim.scenarios.steps import Loop, NewGroup, saves_in_background
 
 from . import host
 from .agent.effects import EFFECTS
@@ -33,6 +33,7 @@ from .staging.shrinking import Shrunk, head_starts, meets_late, shrink, timeouts
 from .supervisor import backends, observe
 from .supervisor.job import JobSpec, known_release
 from .supervisor.launchers import ImitatedLauncher, JobLauncher, RankProgram, RealTorchrun
+from .supervisor.srun import SrunAroundTorchrun
 from .supervisor.strikes import strike_of
 
 #: Unless the time scale is the user's, how long a job without a horizon may wait for its timers.
@@ -46,18 +47,21 @@ def run(
     time_scale: float | None = None,
     ranks: int | None = None,
     logs: str | os.PathLike[str] | None = None,
+    fast_forward: bool = False,
 ) -> ObservedRun:
     """Plays a scenario on real processes, and returns what was observed.
 
     `backend` is `gloo`, `nccl` or `nccl-emulated`: by default the scenario's own, emulated if it is
     NCCL and there is no GPU. Without `ranks` and `time_scale`, the job is shrunk to fit a laptop.
+    With `fast_forward` its times are kept, and skipped whenever all ranks wait.
     """
     if time_scale is not None and not 1e-9 <= time_scale <= 1000:
         raise ScenarioError(f"--time-scale {time_scale}: give a factor above 0, such as 0.01 or 1.")
     scenario = scenario if isinstance(scenario, Scenario) else load(scenario)
+    _refuse_what_is_only_simulated(scenario)
     chosen = backend_for(scenario, backend)
     played = as_played(scenario, chosen)
-    shrunk = shrink(played, chosen, ranks, time_scale)
+    shrunk = shrink(played, chosen, ranks, time_scale, fast_forward=fast_forward)
     parts = Parts(shrunk)
     settings = Settings(played.stack, played.timeouts)
     original_nodes = [rank // played.cluster.ranks_per_node for rank in shrunk.kept]
@@ -72,6 +76,7 @@ def run(
         env=backends.scenario_variables(chosen, settings, shrunk.time_scale),
         preload=() if chosen == "nccl" else ("torch", "torch.distributed.run"),
         files=parts.files(),
+        fast_forward=bool(fast_forward),
         nodes=nodes,
         shm_bytes=[
             None if shm_bytes is None else _share(shm_bytes, played, nodes, node)
@@ -91,7 +96,7 @@ def run(
             kept=shrunk.kept,
             time_scale=shrunk.time_scale,
             horizon_s=played.horizon,
-            patience_s=_patience_s(shrunk, settings, is_patient=bool(time_scale)),
+            patience_s=_patience_s(shrunk, settings, is_patient=bool(time_scale or fast_forward)),
             time_limit_s=played.timeouts.job,
             setters=parts.setters(),
             restart_warning=restart_warning(settings, played.cluster.nodes),
@@ -106,6 +111,19 @@ def run(
         if played.stack.env and host.imports_torch():
             raise UnfitJobError(f"{error}\nCheck the variables in stack.env.") from None
         raise
+
+
+def _refuse_what_is_only_simulated(scenario: Scenario) -> None:
+    if scenario.monitors:
+        raise UnfitJobError(
+            f"{scenario.name}: real processes cannot play monitors: their ranks run no heartbeat "
+            "monitor. Simulate it, or leave them out with --set 'monitors=[]'."
+        )
+    if saves_in_background(scenario.program):
+        raise UnfitJobError(
+            f"{scenario.name}: real processes cannot play a checkpoint with async: their ranks "
+            "write nothing in the background. Simulate it, or leave async out."
+        )
 
 
 def backend_for(scenario: Scenario, asked: str | None) -> BackendName:
@@ -136,7 +154,7 @@ def as_played(scenario: Scenario, backend: BackendName) -> Scenario:
     def pinned(step: Step) -> Step:
         if isinstance(step, Loop):
             return step.model_copy(update={"body": tuple(map(pinned, step.body))})
-        is_default = isinstance(step, NewGroup) and step.timeout is None
+        is_default = isinstance(step, NewGroup) and step.timeout is None and not step.backend
         return step.model_copy(update={"timeout": default_s}) if is_default else step
 
     limits = scenario.timeouts.model_copy(update={"process_group": named.process_group.value_s})
@@ -150,11 +168,13 @@ def _notes(scenario: Scenario, played: Scenario, launcher: LauncherRules) -> lis
     asked, stack = scenario.stack, played.stack
     if (asked.backend, asked.torch) != (stack.backend, stack.torch):
         notes.append(
-            f"Played on {stack.backend} and torch {stack.torch}, with the timeouts of the "
+            f"It ran on {stack.backend} and torch {stack.torch}, with the timeouts of the "
             f"scenario's {asked.backend} and torch {asked.torch}."
         )
     if not launcher.has_agents and launcher != LauncherRules():
         notes.append(f"The launcher {stack.launcher} was imitated by hangsim.")
+    if launcher.outer:
+        notes.append("The srun around torchrun was imitated by hangsim.")
     if played.timeouts.exit_barrier:
         notes.append("timeouts.exit_barrier was not applied: torchrun has no option for it.")
     return notes
@@ -178,7 +198,11 @@ def _launcher(shrunk: Shrunk, settings: Settings, nodes: list[int]) -> JobLaunch
     timeout_s = math.ceil(settings.rendezvous.value_s * shrunk.time_scale)
     # Start-up is not scaled, so the rendezvous is too only where it is the scenario's subject.
     timeout_s = timeout_s if meets_late(shrunk.scenario) else max(timeout_s, 60)
-    return RealTorchrun(program, nodes, stack.max_restarts, stack.rendezvous, timeout_s)
+    agents = RealTorchrun(program, nodes, stack.max_restarts, stack.rendezvous, timeout_s)
+    if outer := settings.launcher.outer:
+        srun = ImitatedLauncher(program, nodes, outer, shrunk.time_scale)
+        return SrunAroundTorchrun(srun, agents)
+    return agents
 
 
 def _strike(shrunk: Shrunk, parts: Parts, nodes: list[int], index: int) -> Strike:

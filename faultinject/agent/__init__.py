@@ -6,8 +6,10 @@ Each layer imports only those below it:
     boot | player           sets the hooks; plays a rank's part of a scenario
     hooks                   wraps torch, and hands each call to the current rank
     rank | nccl             puts a rank's parts together; emulated NCCL
+    worker                  the same for a process that a rank has started
     schedule | lifeline     when faults strike; the thread that talks to the keeper
     effects | backend       what each fault does; what carries a collective
+    cuda                    fake GPUs
     tracking | system       what is known of the rank; Python's and Linux's means
 
 Only `rank` and the layers above it see a whole `Rank`. The rest are handed the parts that they use.

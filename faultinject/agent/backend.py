@@ -56,6 +56,9 @@ class CollectiveBackend(Protocol):
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any: ...
 
+    def default_timeout(self, backend: Any) -> timedelta:
+        """That of a new group on this backend. With None it is on the default group's."""
+
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
         """Runs c10d's group builder. Returns its result, the backend's name and the timeout."""
 
@@ -113,6 +116,11 @@ class StockBackend:
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any:
         return new_group(**arguments)
+
+    def default_timeout(self, backend: Any) -> timedelta:
+        c10d = sys.modules["torch.distributed.distributed_c10d"]
+        timeout: timedelta = c10d._get_default_timeout(c10d.Backend(backend or c10d.get_backend()))
+        return timeout
 
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
         name = str(arguments["backend"])

@@ -1,6 +1,7 @@
 """Sets the agent's hooks in a process, and decides whether the process is a rank.
 
-The hooks do nothing until there is a `Rank.current`, so launchers and workers are left alone.
+The hooks do nothing until there is a `Rank.current`, or a `Worker.current`, so launchers are
+left alone.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ from types import TracebackType
 from typing import Any
 
 from ..protocol.plan import PLAN_VARIABLE, Plan
-from .hooks import functions, stores
+from .hooks import batches, checkpoints, files, functions, optimizers, pollers, stores, surveying
 from .hooks.children import Witness
 from .hooks.groups import INSIDE_VARIABLE, GroupHooks
 from .rank import Rank
-from .system import loopback, shm
+from .system import clock, gil, loopback, shm
 from .system.patching import Original, after_import, wrap
+from .worker import Worker
 
 #: The launcher's variables as the last process to become a rank found them. A DataLoader worker
 #: inherits RANK too, but then they are unchanged.
@@ -35,6 +37,10 @@ def install() -> None:
     after_import("torch.distributed.distributed_c10d", groups.install)
     after_import("torch.distributed.distributed_c10d", stores.follow_calls)
     after_import("torch.distributed.rendezvous", stores.steer_connection)
+    after_import("torch.utils.data.dataloader", batches.follow_orders)
+    after_import("torch.utils.data._utils.fetch", batches.follow_fetches)
+    after_import("torch.optim.optimizer", optimizers.follow_steps)
+    checkpoints.install()
     after_import("torch.multiprocessing.spawn", lambda spawn: wrap(spawn, "_wrap", _spawned))
     after_import(
         "multiprocessing.process", lambda it: wrap(it.BaseProcess, "_bootstrap", _bootstrap)
@@ -47,9 +53,18 @@ def install() -> None:
 def start() -> None:
     if PLAN_VARIABLE not in os.environ:
         return
+    clock.join()
     install()
     _witness.plan = plan = Plan.load(os.environ[PLAN_VARIABLE])
     functions.install(plan)
+    files.install(plan)
+    surveying.install(plan)
+    if plan.clock:
+        pollers.install()
+    if plan.backend == "nccl-emulated" and any(each.kind == "hold_gil" for each in plan.strikes):
+        gil.follow_threads()
+    if plan.fake_gpus:
+        after_import("torch", lambda _: _fake_gpus(plan))
     if plan.stores_on_loopback:
         after_import("torch.distributed", loopback.confine_stores)
     if plan.limits_shm and not plan.private_shm:
@@ -70,6 +85,17 @@ def enlist(number: int, world_size: int) -> Rank | None:
         Rank(_witness.plan, number, world_size)
         wrap(sys, "excepthook", _uncaught)
     return Rank.current
+
+
+def _fake_gpus(plan: Plan) -> None:
+    from .cuda import installation  # It imports torch, which only now is sure to be there.
+
+    installation.install(plan, _note)
+
+
+def _note(text: str) -> None:
+    if Rank.current is not None:
+        Rank.current.journal.note(text)
 
 
 def _share_gpus(plan: Plan) -> None:
@@ -96,7 +122,8 @@ def _spawned(original: Original, function: Any, index: int, *args: Any) -> None:
 def _bootstrap(original: Original, process: Any, *args: Any, **kwargs: Any) -> Any:
     """multiprocessing prints a child's exception itself, past `sys.excepthook`."""
     wrap(process, "run", _reporting)
-    return original(process, *args, **kwargs)
+    with Worker.life(_witness.plan):
+        return original(process, *args, **kwargs)
 
 
 def _reporting(main: Original, *args: Any) -> None:

@@ -14,13 +14,16 @@ from ..protocol.plan import PLAN_VARIABLE, Plan
 from . import boot
 from .hooks import functions
 from .rank import Rank
-from .system import resolver, sockets
+from .system import interpreter, resolver, sockets
 
 #: Long enough for a peer to notice that the connections have closed, before torchrun ends it.
 _EXIT_S = 0.5
 
 
 def main(entry: str, *arguments: str) -> None:
+    if entry == "python":
+        interpreter.program_of(list(arguments))()
+        return
     if entry == "torchrun":
         with resolver.without_dns():
             _torchrun(json.loads(arguments[0]), list(arguments[1:]))
@@ -66,12 +69,16 @@ def _call(rank: Rank) -> None:
     for target in functions.targets(rank.plan):
         module = str(namespace.get("__name__"))
         if target.partition(":")[0] in (module, module.rpartition(".")[2]):
-            functions.intercept(target, namespace)
+            functions.intercept(rank.plan, target, namespace)
     result = function()
     if result is None:
         return
     import cloudpickle
 
+    if rank.plan.fake_gpus and "torch" in sys.modules:
+        from .cuda.patches import storages
+
+        storages.save_as_hosts()  # The caller has no GPU to load a tensor on.
     try:
         pickled = cloudpickle.dumps(result)
     except Exception as error:

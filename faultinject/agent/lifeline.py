@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from ..protocol import link
 from ..protocol.record import CallRing, JournalWriter
+from .system import clock
 from .tracking import frames
 
 _POLL_S = 0.02
@@ -48,6 +49,7 @@ class Lifeline:
             self._socket.shutdown(socket.SHUT_RD)
         self._thread.join(timeout=1)
 
+    @clock.watching()
     def _watch(self) -> None:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
@@ -61,8 +63,12 @@ class Lifeline:
 
     def _answer_keeper(self) -> None:
         with contextlib.suppress(ConnectionError):
-            if self._socket.recv(64):
+            asked = self._socket.recv(64)
+            if link.MAIN_STACK in asked:
                 self._journal.write("stack", stack=frames.of_main_thread())
+            if link.ALL_THREADS in asked:
+                self._journal.write("threads", threads=frames.of_threads())
+            if asked:
                 return
         # The keeper is gone, and nobody else would end this process.
         os.kill(os.getpid(), signal.SIGKILL)

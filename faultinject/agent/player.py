@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from collections import Counter, deque
 from datetime import timedelta
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .hooks.checkpoints import writing
 from .hooks.groups import timeout_setter
 from .rank import Rank
 
@@ -38,6 +40,7 @@ class Player:
         self._device = torch.device("cpu")
         self._groups: dict[str | None, Any] = {None: None}
         self._side_groups: dict[str | None, Any] = {}
+        self._on_the_host: set[str | None] = set()
         self._queued: list[Any] = []
         # A gloo thread that frees a tensor needs the GIL, which destroy holds in older releases.
         self._tensors: deque[torch.Tensor] = deque(maxlen=4)
@@ -58,7 +61,16 @@ class Player:
         rank.journal.write("ready")
         rank.calls.label = "start-up"
         rank.schedule.start(origin)
-        self._run(self._part["steps"], [])
+        try:
+            self._run(self._part["steps"], [])
+        except Exception as error:
+            if not (self._part["teardown_cues"] and dist.is_initialized()):
+                raise
+            # As with an exit handler, the error is printed before the teardown begins.
+            sys.excepthook(type(error), error, error.__traceback__)
+            for cue in self._part["teardown_cues"]:
+                rank.schedule.reach(cue)
+            sys.exit(1)
 
     def _await_the_others(self) -> None:
         """Imports take longer than a scaled timeout, and are no part of the scenario."""
@@ -84,12 +96,18 @@ class Player:
             position = [*outer, step["index"]]
             if position <= self._resume_after and not step["repeats_after_restart"]:
                 continue
-            rank.calls.label, rank.groups.step_group = step["label"], step["group"]
-            rank.schedule.reach("")
-            for cue in step["cues"]:
-                rank.schedule.reach(cue)
-            if rank.takes_step():
+            rank.groups.step_group = step["group"]
+            if self._reach(step):
                 self._take(step, position)
+
+    def _reach(self, step: Step) -> bool:
+        """Lets the step's faults strike. False if one makes the rank leave it out."""
+        rank = self._rank
+        rank.calls.label = step["label"]
+        rank.schedule.reach("")
+        for cue in step["cues"]:
+            rank.schedule.reach(cue)
+        return rank.takes_step()
 
     def _take(self, step: Step, position: Position) -> None:
         match step["op"]:
@@ -119,6 +137,8 @@ class Player:
             case "monitored_barrier":
                 group = self._side_groups.get(step["group"]) or self._groups[step["group"]]
                 _c10d.monitored_barrier(group, _seconds(step["timeout_s"]))
+            case "pipeline":
+                self._pipeline(step)
             case "sync":
                 self._sync()
             case _:
@@ -128,13 +148,44 @@ class Player:
         occurrence = 0
         for repetition, times in zip(position[1::2], step["loops"], strict=True):
             occurrence = occurrence * times + repetition
-        began, takes_s = time.monotonic(), step["takes_s"][occurrence % len(step["takes_s"])]
+        takes_s = step["takes_s"][occurrence % len(step["takes_s"])]
+        if step["op"] == "work":
+            self._spend(takes_s)
+            return
+        rank = self._rank
+        path = rank.plan.path("written", str(rank.identity.number))
+        with path.open("wb", buffering=0) as file, writing(file) as write:
+            file.write(b"checkpoint")
+            self._spend(takes_s * write.fraction)
+        name = json.dumps([position, step["writers"]])
+        rank.plan.claim("checkpoints", f"{name}@{rank.identity.number}")
+
+    def _spend(self, takes_s: float) -> None:
+        began = time.monotonic()
         with self._rank.calls.span("work"):
             while (left_s := self._rank.damage.end_of_work(began, takes_s) - time.monotonic()) > 0:
                 time.sleep(left_s)
-        if step["op"] == "checkpoint":
-            name = json.dumps([position, step["writers"]])
-            self._rank.plan.claim("checkpoints", f"{name}@{self._rank.identity.number}")
+
+    def _pipeline(self, step: Step) -> None:
+        output = None
+        for is_forward in step["order"]:
+            one = step["forward" if is_forward else "backward"]
+            self._exchange(step, {dist.isend: output, dist.irecv: one["recv"]})
+            if self._reach(one):
+                self._spend(one["takes_s"])
+            output = one["send"]
+        self._exchange(step, {dist.isend: output})
+
+    def _exchange(self, step: Step, transfers: dict[Any, Step | None]) -> None:
+        calls, batch = self._rank.calls, []
+        calls.label, calls.algorithm = step["label"], None
+        for function, each in transfers.items():
+            if each:
+                calls.magnification = each["magnification"]
+                tensor, group = self._tensor(each, step["group"]), self._groups[step["group"]]
+                batch.append(dist.P2POp(function, tensor, each["other"], group))
+        self._queued += _c10d.batch_isend_irecv(batch) if batch else []
+        self._sync()
 
     def _init(self, step: Step) -> None:
         eager = self._is_nccl and self._part["eager_init"]
@@ -151,8 +202,10 @@ class Player:
 
     def _new_group(self, step: Step) -> None:
         timeout = _seconds(step["timeout_s"])
+        if step["backend"] == "gloo":
+            self._on_the_host.add(step["group"])
         for members in step["groups"]:
-            group = dist.new_group(members, timeout)
+            group = dist.new_group(members, timeout, step["backend"])
             side = dist.new_group(members, timeout, "gloo") if step["side_group"] else None
             if self._rank.identity.number in members:
                 self._groups[step["group"]], self._side_groups[step["group"]] = group, side
@@ -166,13 +219,15 @@ class Player:
         if step["wait"]:
             self._sync()
 
+    def _tensor(self, step: Step, group: str | None, pieces: int = 1) -> torch.Tensor:
+        dtype = getattr(torch, step["dtype"])
+        device = "cpu" if group in self._on_the_host else self._device
+        self._tensors.append(torch.zeros(step["numel"] * pieces, dtype=dtype, device=device))
+        return self._tensors[-1]
+
     def _issue(self, step: Step, asynchronous: bool) -> Any:
         def tensor(pieces: int = 1) -> torch.Tensor:
-            dtype = getattr(torch, step["dtype"])
-            self._tensors.append(
-                torch.zeros(step["numel"] * pieces, dtype=dtype, device=self._device)
-            )
-            return self._tensors[-1]
+            return self._tensor(step, step["group"], pieces)
 
         op, size, other = step["op"], step["members"], step["other"]
         options = {"group": self._groups[step["group"]], "async_op": asynchronous}

@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import faulthandler
 import functools
+import json
 import os
 import signal
 import sysconfig
 import threading
+from typing import Any
 
 from ..protocol import link
 from ..protocol.plan import Plan
@@ -17,11 +19,15 @@ from . import effects
 from .backend import CollectiveBackend, StockBackend
 from .lifeline import Lifeline, StackSampler
 from .schedule import Schedule
+from .system.patching import Original, wrap
 from .tracking.calls import CallTracker
 from .tracking.damage import Damage, DeviceState
 from .tracking.errors import ErrorReporter
 from .tracking.groups import GroupTable
 from .tracking.identity import Identity
+from .tracking.sites import SitedRing
+from .tracking.timeouts import TimeoutLog
+from .worker import RANK_VARIABLE
 
 #: As this process's frames spell it, so links are not followed. It tells them from the user's.
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -40,9 +46,11 @@ class Rank:
         self.identity = Identity(number, world_size, attempt, first_number=number)
         self.journal = journal = JournalWriter(plan.path("ranks", f"{stem}.jsonl"))
         self.errors = ErrorReporter(journal)
-        ring = CallRing(plan.path("ranks", f"{stem}.calls"), journal)
+        ring_type = SitedRing if plan.is_recorded else CallRing
+        ring = ring_type(plan.path("ranks", f"{stem}.calls"), journal)
         self.calls = CallTracker(ring, self.errors)
         self.groups = GroupTable(journal, self.identity)
+        self.timeouts = TimeoutLog(journal, plan.cap_s)
         self.damage = Damage()
         self.device = DeviceState(is_emulated=plan.backend == "nccl-emulated")
         self.backend: CollectiveBackend = StockBackend(
@@ -53,6 +61,7 @@ class Rank:
         self._sampler = StackSampler(ring, journal)
         self._stacks = plan.path("ranks", f"{stem}.stacks").open("w")
         link.write_forced_stacks_to(self._stacks)
+        wrap(signal, "signal", _spare_stack_signal)
         # Linux hands it to the main thread. Reading the others as they run can crash the process,
         # which would then seem to have died by itself.
         faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
@@ -91,8 +100,7 @@ class Rank:
         return not self.damage.skips_step or self.takes_step()
 
     def takes_step(self) -> bool:
-        skips, self.damage.skips_step = self.damage.skips_step, False
-        return not skips
+        return self.damage.takes_step()
 
     def leave(self) -> None:
         """The process is about to end of its own accord."""
@@ -115,7 +123,8 @@ class Rank:
             device=self.device,
         )
         strike = functools.partial(effects.apply, struck)
-        return Schedule(self.plan, self.identity.first_number, strike)
+        os.environ[RANK_VARIABLE] = json.dumps(vars(self.identity))
+        return Schedule(self.plan, self.identity, strike)
 
     def _look_around(self) -> None:
         self.calls.sweep()
@@ -130,3 +139,10 @@ class Rank:
         if call != self._idle_in:
             self._idle_in = call
             self.journal.write("idle", idle=call is not None)
+
+
+def _spare_stack_signal(original: Original, signalnum: int, handler: Any) -> Any:
+    """Lightning puts back every handler that Python knew of, and so would make this one fatal."""
+    if signalnum == link.stack_signal() and handler == signal.SIG_DFL:
+        return signal.SIG_DFL
+    return original(signalnum, handler)

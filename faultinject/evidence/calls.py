@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.record import NO_GROUP, RingSlot, State, read_ring
+from .stacks import Frame, frames
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class CallHistory:
     groups: dict[int, RecordedGroup] = field(default_factory=dict)
     #: The timeouts that single calls were given.
     limits: dict[int, float] = field(default_factory=dict)
+    #: Where each call was made. Only `record` asks for that.
+    sites: dict[int, list[Frame]] = field(default_factory=dict)
     _names: dict[int, str] = field(default_factory=dict)
 
     def take(self, event: str, time: float, fields: dict[str, Any], rank: int) -> None:
@@ -77,6 +80,10 @@ class CallHistory:
                 )
             case "timeout":
                 self.groups[fields["group"]].timeouts.append((time, fields["timeout_s"]))
+            case "site":
+                stack = fields["stack"]
+                known = self.sites.get(fields["first"], [])
+                self.sites[fields["call"]] = frames(stack) if stack else known
             case "limit":
                 self.limits[fields["call"]] = fields["timeout_s"]
 

@@ -92,3 +92,14 @@ class ErrorHistory:
             )
         )
         self._raised[identity] = self.errors[-1]
+
+
+def distinct(errors: list[RecordedError]) -> list[RecordedError]:
+    """A watchdog logs one failure several times on its way down."""
+    logged: set[str] = set()
+    kept = []
+    for error in errors:
+        if not (error.is_logged and error.symptom in logged):
+            kept.append(error)
+        logged.add(error.symptom)
+    return kept

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .stacks import Frame, frames
+
 
 @dataclass
 class StrikeHistory:
@@ -10,9 +12,12 @@ class StrikeHistory:
 
     #: When each struck, its index, and the step that it struck at.
     struck: list[tuple[float, int, str]] = field(default_factory=list)
+    #: Of the thread or the worker that each struck, by its time.
+    stacks: dict[float, list[Frame]] = field(default_factory=dict)
     #: Why a fault could not be done, by its index.
     impossible: dict[int, str] = field(default_factory=dict)
     frozen: list[tuple[float, float]] = field(default_factory=list)
+    gil_held: list[tuple[float, float]] = field(default_factory=list)
     #: With whether it was only from the store.
     severed: list[tuple[float, float, bool]] = field(default_factory=list)
 
@@ -20,10 +25,13 @@ class StrikeHistory:
         match event:
             case "fault":
                 self.struck.append((time, fields["index"], fields["label"]))
+                self.stacks[time] = frames(fields.get("own", ()))
             case "impossible":
                 self.impossible[fields["index"]] = fields["reason"]
             case "severed":
                 self.severed.append((time, _until(time, **fields), fields["store_only"]))
+            case "gil_held":
+                self.gil_held.append((time, _until(time, **fields)))
             case "frozen":
                 self.frozen.append((time, _until(time, **fields)))
 
@@ -32,6 +40,9 @@ class StrikeHistory:
 
     def is_frozen(self, at: float) -> bool:
         return any(since <= at < until for since, until in self.frozen)
+
+    def stops_python(self, at: float) -> bool:
+        return any(since <= at < until for since, until in self.frozen + self.gil_held)
 
     def is_severed(self, at: float, *, from_store: bool, since: float | None = None) -> bool:
         """At that time, or at any since an earlier one."""

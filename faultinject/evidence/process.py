@@ -11,7 +11,8 @@ from .calls import CallHistory, RecordedCall
 from .failures import ErrorHistory, RecordedError
 from .faults import StrikeHistory
 from .lifetime import Lifetime
-from .stacks import CodeFolders, Frame, frames
+from .stacks import CodeFolders, Frame, frames, parse_dump
+from .timers import AskedTimeout, PythonThread
 
 _SIGKILL = 9
 _NO_FOLDERS = CodeFolders("", "")
@@ -61,6 +62,9 @@ class Process:
     faults: StrikeHistory = field(default_factory=StrikeHistory)
     #: Of the main thread, with when each was taken.
     stacks: list[tuple[float, list[Frame]]] = field(default_factory=list)
+    #: By the kernel's id. Taken at the job's first error, and when it is stopped.
+    threads: dict[int, PythonThread] = field(default_factory=dict)
+    timeouts: list[AskedTimeout] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -74,6 +78,12 @@ class Process:
     @property
     def errors(self) -> list[RecordedError]:
         return self.failures.errors
+
+    @property
+    def workers(self) -> list[list[Frame]]:
+        """The stacks of the processes that it started and that did not finish, as last taken."""
+        folder = self.stem.parent.with_name("workers") / self.stem.name
+        return [read_worker_dump(path) for path in sorted(folder.glob("*.[0-9]*"))]
 
     @property
     def log(self) -> Path:
@@ -106,15 +116,21 @@ class Process:
                 self.member.stands_for = fields["ranks"]
             case "ready" | "leaving" | "quit" | "idle" | "signalled" | "reaped" | "gone":
                 self.life.take(event, time, fields)
-            case "name" | "group" | "timeout" | "limit":
+            case "name" | "group" | "timeout" | "limit" | "site":
                 self.history.take(event, time, fields, self.rank)
             case "error" | "unwinding":
                 self.failures.take(event, time, fields)
-            case "fault" | "impossible" | "severed" | "frozen":
+            case "fault" | "impossible" | "severed" | "frozen" | "gil_held":
                 self.faults.take(event, time, fields)
+            case "threads":
+                found = fields["threads"]
+                self.threads = {tid: PythonThread(name, frames(at)) for tid, name, at in found}
+            case "asked":
+                asked = AskedTimeout(fields["name"], fields["value_s"], frames(fields["stack"]))
+                self.timeouts.append(asked)
             case "note":
                 self.notes.append(fields["text"])
-        if event in ("fault", "stack"):
+        if event in ("fault", "stack") and "in_worker" not in fields:
             self.stacks.append((time, frames(fields["stack"])))
 
     def read_calls(self) -> None:
@@ -126,3 +142,11 @@ class Process:
         self.faults.forget_after(cutoff)
         self.history.forget_after(cutoff)
         self.life.forget_after(cutoff, has_raised=bool(self.failures.fatal))
+
+
+def read_worker_dump(path: Path) -> list[Frame]:
+    """A worker that finishes takes its file away."""
+    try:
+        return parse_dump(path.read_text(errors="replace"), 0)
+    except FileNotFoundError:
+        return []

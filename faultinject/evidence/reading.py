@@ -2,16 +2,17 @@
 
 import json
 import os
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..protocol.clock import JobClock
 from .ledger import Ledger
 from .numbering import restore_numbers
 from .process import Process
 from .stacks import parse_dump
+from .timers import ClockReading
 
 #: The processes of one attempt, by rank.
 Attempt = dict[int, Process]
@@ -34,6 +35,7 @@ class JobEvidence:
     """All that the ranks, launchers and keepers of one job have recorded so far."""
 
     folder: Path
+    clock: JobClock = field(default_factory=JobClock)
     #: By host and pid.
     processes: dict[tuple[str, int], Process] = field(default_factory=dict)
     spawned: dict[tuple[str, int], Spawned] = field(default_factory=dict)
@@ -44,6 +46,8 @@ class JobEvidence:
     #: When each host's keeper began to end what was left, and the hosts where it has.
     closing: dict[str, float] = field(default_factory=dict)
     closed: set[str] = field(default_factory=set)
+    #: How a fast-forwarded job stood when it ended, or was stopped.
+    last_reading: ClockReading | None = None
     _offsets: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     _by_stem: dict[str, Process] = field(default_factory=dict)
 
@@ -70,7 +74,7 @@ class JobEvidence:
                 process.take(**json.loads(line))
             self.processes[process.python.host, process.python.pid] = process
         for stem, text in self._growth("ranks", ".log", only=set(self._by_stem)):
-            self._by_stem[stem].failures.take_output(text, time.time())
+            self._by_stem[stem].failures.take_output(text, self.clock.time())
         for event in sorted(witnessed, key=lambda event: event["time"]):
             self._witness(**event)
 
@@ -83,7 +87,7 @@ class JobEvidence:
         self.poll()
         self.read_calls()
         for process in self.processes.values():
-            cutoff = self.closing.get(process.python.host, time.time())
+            cutoff = self.closing.get(process.python.host, self.clock.time())
             cutoff = min(cutoff, self.stopped[0]) if self.stopped else cutoff
             if stack := parse_dump(self.dump_of(process), process.python.main_thread):
                 dumped = process.life.signals[0][0] if process.life.signals else cutoff
@@ -127,6 +131,8 @@ class JobEvidence:
                 self.stopped = self.stopped or (time, fields["reason"])
             case "cancelled":
                 self.cancelled = self.cancelled or (time, fields["message"])
+            case "clock":
+                self.last_reading = self.last_reading or ClockReading.of(**fields)
             case "closing":
                 self.closing[host] = time
             case "closed":

@@ -61,18 +61,31 @@ def users_frame(stack: Sequence[Frame], folders: CodeFolders) -> Frame | None:
         for frame in without_hangsim(stack, folders)
         if not (_NEVER_THE_USERS.search(frame.file) or frame.file.startswith(folders.within("")))
     ]
-    installed = [frame for frame in candidates if _INSTALLED.search(frame.file)]
-    own = [
+    installed = list(filter(is_installed, candidates))
+    typed_in = [frame for frame in candidates if frame.file.startswith("<")]
+    return next(iter(own_frames(candidates, folders) + installed + typed_in), None)
+
+
+def own_frames(stack: Sequence[Frame], folders: CodeFolders) -> list[Frame]:
+    """Those in the user's own files."""
+    others = ("<", folders.stdlib, *folders.within(""))
+    return [
         frame
-        for frame in candidates
-        if frame not in installed and not frame.file.startswith(folders.stdlib)
+        for frame in stack
+        if not (is_installed(frame) or frame.file.startswith(others))
+        and not _NEVER_THE_USERS.search(frame.file)
     ]
-    in_files = [frame for frame in own if not frame.file.startswith("<")]
-    return next(iter(in_files + installed + own), None)
+
+
+def is_installed(frame: Frame) -> bool:
+    return bool(_INSTALLED.search(frame.file))
 
 
 def without_hangsim(stack: Sequence[Frame], folders: CodeFolders) -> list[Frame]:
     """Leaves out the agent's wrappers, and all that is around a function which hangsim called."""
-    entry, wrappers = folders.within("agent/entries.py"), folders.within("agent/", "protocol/")
-    inside = itertools.takewhile(lambda frame: frame.file not in entry, stack)
+    entry, wrappers = (
+        folders.within("agent/entries.py", "keeper/"),
+        folders.within("agent/", "protocol/"),
+    )
+    inside = itertools.takewhile(lambda frame: not frame.file.startswith(entry), stack)
     return [frame for frame in inside if not frame.file.startswith(wrappers)]

@@ -41,8 +41,8 @@ def _prctl(*arguments: int) -> None:
     _call("prctl", *map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5]))
 
 
-def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+def adopt_orphans(adopts: bool = True) -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, adopts)
 
 
 def die_with_parent() -> None:

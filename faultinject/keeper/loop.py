@@ -8,7 +8,6 @@ import selectors
 import shutil
 import signal
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +16,13 @@ from typing import Any
 import psutil
 
 from ..protocol import link
+from ..protocol.clock import JobClock
 from ..protocol.plan import Plan
 from ..protocol.record import JournalWriter
-from . import linux, sweep
+from . import linux, sweep, workers
+from .clock.controller import ClockController
 from .network import NetworkError, PrivateNetwork
+from .nodes import Nodes
 from .process import Spawn, spawn
 from .shm import PrivateShm
 
@@ -58,7 +60,9 @@ class Keeper:
         self._plan = plan
         self._stdout, self._stderr = stdout, stderr
         self._scratch = Path(plan.keeper_socket).parent
-        self._journal = JournalWriter(plan.path("hosts", f"{plan.host}.jsonl"))
+        self._clock = JobClock(plan.clock)
+        self._journal = JournalWriter(plan.path("hosts", f"{plan.host}.jsonl"), self._clock.time)
+        self._controller: ClockController | None = None
         self._selector = selectors.PollSelector()
         self._shm_before = sweep.shm_files()
         self._shm: PrivateShm | None = None
@@ -66,6 +70,7 @@ class Keeper:
         self._pids: set[int] = set()
         self._ranks: dict[int, _Attached] = {}
         self._thaws: dict[int, float] = {}
+        self._nodes = Nodes(self._ranks, self._record, self._clock)
         self._relays: dict[int, tuple[int, int]] = {}
         self._unread = b""
         self._stopping = self._dismissed = False
@@ -84,13 +89,18 @@ class Keeper:
         self._watch(self._listener.fileno(), self._on_rank)
         self._watch(self._control.fileno(), self._on_supervisor)
         self._catch_signals()
+        if self._plan.clock:
+            self._controller = ClockController(self._clock, f"{self._plan.clock}.stamp")
         self._reply(self._control, {})
         while not self._stopping:
-            for key, _ in self._selector.select(_TICK_S):
+            if self._controller:
+                self._controller.run(lambda patience_s: bool(self._selector.select(patience_s)))
+            for key, _ in self._selector.select(0 if self._controller else _TICK_S):
                 key.data()
             self._tick()
 
     def close(self) -> None:
+        self._read_clock()
         self._journal.write("closing", host=self._plan.host)
         sweep.sweep(self._shm_before, self._pids)
         for reader in list(self._relays):
@@ -136,9 +146,10 @@ class Keeper:
                 if rank.pidfd is not None:
                     os.close(rank.pidfd)
         for pid, due in list(self._thaws.items()):
-            if time.monotonic() >= due:
+            if self._clock.is_past(due):
                 del self._thaws[pid]
                 _signal(pid, signal.SIGCONT)
+        self._nodes.end_graces()
         if self._network:
             self._network.refresh()
 
@@ -175,17 +186,25 @@ class Keeper:
                     _signal(request["pid"], request["signal"])
                 case "stacks":
                     self._take_stacks(request["by_force"])
+                    return {"workers": workers.force_stacks(self._plan)}
+                case "read_clock":
+                    self._read_clock()
+                    self._ask_ranks(link.ALL_THREADS)
                 case "stop":
                     self._stopping = self._dismissed = True
                 case "freeze":
                     self._freeze(**request)
+                case "preempt":
+                    self._nodes.preempt(**request)
+                case "lose_node":
+                    self._nodes.lose(**request)
                 case "resize_shm" if self._shm:
                     self._shm.resize(request["node"], request["size_bytes"])
                 case "cut" if self._network:
                     return {"address": self._network.cut(**request)}
                 case "reset" if self._network:
                     self._network.reset(**request)
-        except (OSError, NetworkError) as error:
+        except (OSError, NetworkError, psutil.Error) as error:
             return {"error": str(error)}
         return {}
 
@@ -210,6 +229,7 @@ class Keeper:
         pid = spawn(what, self._stdout, writer, prepare)
         os.close(writer)
         self._pids.add(pid)
+        self._nodes.spawned[pid] = what.node
         self._record("spawned", pid, node=what.node)
         self._copy(reader, self._plan.path("hosts", f"{self._plan.host}-{pid}.log"), self._stderr)
         return pid
@@ -267,20 +287,28 @@ class Keeper:
         self._record("frozen", pid, duration_s=duration_s)
         _signal(pid, signal.SIGSTOP)
         if duration_s is not None:
-            self._thaws[pid] = time.monotonic() + duration_s
+            self._thaws[pid] = self._clock.time() + duration_s
 
     def _take_stacks(self, by_force: bool) -> None:
         """Force also reaches a rank that is stopped or holds the GIL, but may disturb it."""
-        for pid, rank in self._ranks.items():
-            if by_force:
-                with contextlib.suppress(ProcessLookupError):
-                    link.force_stack(pid)
-            else:
-                with contextlib.suppress(OSError):
-                    rank.lifeline.send(b"?", socket.MSG_DONTWAIT)
+        if not by_force:
+            self._ask_ranks(link.MAIN_STACK + link.ALL_THREADS)
+            return
+        for pid in self._ranks:
+            with contextlib.suppress(ProcessLookupError):
+                link.force_stack(pid)
         # Only now, since a rank that thaws sets its peers going too.
-        for pid in self._ranks if by_force else ():
+        for pid in self._ranks:
             _signal(pid, signal.SIGCONT)
+
+    def _ask_ranks(self, question: bytes) -> None:
+        for rank in self._ranks.values():
+            with contextlib.suppress(OSError):
+                rank.lifeline.send(question, socket.MSG_DONTWAIT)
+
+    def _read_clock(self) -> None:
+        if self._controller:
+            self._journal.write("clock", host=self._plan.host, **self._controller.reading())
 
 
 def _is_alive(process: psutil.Process) -> bool:

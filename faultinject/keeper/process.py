@@ -10,9 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import linux
+from ..agent.system import interpreter
+from . import forks, linux
 
 _NOT_FOUND = 127
+#: What a fresh Python is given, before the name of one of the agent's entries.
+ENTRIES = ["-m", "_hangsim.agent.entries"]
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,23 @@ def _run_warm(what: Spawn) -> int:
     """Lives the life of a fresh interpreter, all but its slow start and its slow end."""
     from ..agent import boot, entries
 
+    (entry, *arguments), env = what.arguments, what.env
+    if entry == "python":
+        arguments, env = forks.with_spare(arguments, env)
+    elif entry == "torchrun" and arguments[-3:-1] == ENTRIES:
+        born, env = forks.with_spare(arguments, env)
+        if born != arguments:
+            entry, *arguments = born[2:] if born[:2] == ENTRIES else ["python", *born]
     os.environ.clear()
-    os.environ.update(what.env)
-    sys.argv[:] = what.arguments[:1]
+    os.environ.update(env)
+    sys.argv[:] = [entry]
     stdout: Any = sys.stdout
     stdout.reconfigure(line_buffering=True)
     _forget_server()
     code = 0
     try:
         boot.start()
-        entries.main(*what.arguments)
+        entries.main(entry, *arguments)
     except SystemExit as leaving:
         code = _status(leaving.code)
     except BaseException as error:
@@ -82,6 +92,7 @@ def _run_warm(what: Spawn) -> int:
         code = 1
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    interpreter.flush_files()
     return code
 
 

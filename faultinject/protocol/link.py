@@ -11,6 +11,9 @@ import socket
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+#: What the keeper can ask on a rank's lifeline: where its main thread is, and where all are.
+MAIN_STACK, ALL_THREADS = b"?", b"*"
+
 
 def force_stack(pid: int) -> None:
     """Makes a rank write its main thread's stack, even while the GIL is held.
@@ -19,16 +22,16 @@ def force_stack(pid: int) -> None:
     Linux prefers it anyway, but not in a stopped process.
     """
     if tgkill := _tgkill():
-        tgkill(pid, pid, _stack_signal())
+        tgkill(pid, pid, stack_signal())
     else:
-        os.kill(pid, _stack_signal())
+        os.kill(pid, stack_signal())
 
 
 def write_forced_stacks_to(file: TextIO) -> None:
-    faulthandler.register(_stack_signal(), file, all_threads=not _tgkill())
+    faulthandler.register(stack_signal(), file, all_threads=not _tgkill())
 
 
-def _stack_signal() -> int:
+def stack_signal() -> int:
     return signal.SIGRTMIN + 4
 
 

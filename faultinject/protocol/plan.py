@@ -14,6 +14,8 @@ from .profile import Profile
 from .wording import Wording
 
 PLAN_VARIABLE = "HANGSIM_PLAN"
+#: For a fork server, which has no plan. Frameworks look for GPUs as they are imported.
+FAKE_GPUS_VARIABLE = "HANGSIM_FAKE_GPUS"
 
 BackendName = Literal["gloo", "nccl", "nccl-emulated"]
 
@@ -33,6 +35,12 @@ class Strike:
     repeat: bool = False
     #: The fault's own fields, by their names in the scenario language: `duration`, `code`, ...
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: The only one of its rank's processes that it strikes, counted from 1.
+    attempt: int | None = None
+
+    @property
+    def names_function(self) -> bool:
+        return ":" in (self.at or "")
 
     @property
     def from_start(self) -> bool:
@@ -51,11 +59,17 @@ class Plan:
     #: None leaves the choice to the script.
     backend: BackendName | None = None
     gpus: int = 0
+    #: How many each node pretends to have. With any, NCCL is emulated.
+    fake_gpus: int = 0
+    #: The file of the clock that the job shares, if it is fast-forwarded.
+    clock: str | None = None
     cap_s: float | None = None
     #: The ranks play a scenario: its steps trigger the faults, and not torch's calls.
     scripted: bool = False
     #: The job is being written down as a scenario.
     is_recorded: bool = False
+    #: The folder in which each rank writes down the triggers that it comes to.
+    survey: str | None = None
     #: The scenario's script, or its release, starts each store key with the agent's restart count.
     prefixes_keys: bool = False
     #: hangsim chose the job's addresses, so no store need listen beyond loopback.
@@ -76,6 +90,11 @@ class Plan:
     def questions(self) -> Path:
         """The folder in which ranks ask their supervisor for another profile."""
         return Path(self.run_dir, "questions", self.host)
+
+    @property
+    def refusal(self) -> Path:
+        """The file in which a process says what fake GPUs could not do."""
+        return Path(self.run_dir, "refusal.json")
 
     def node_of(self, rank: int) -> int:
         return self.nodes[rank] if rank < len(self.nodes) else 0

@@ -14,7 +14,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-_PREFIXES = ("NCCL_", "TORCH_NCCL_", "TORCH_DISTRIBUTED_DEBUG")
+_PREFIXES = ("NCCL_", "TORCH_NCCL_", "TORCH_FR_", "TORCH_DISTRIBUTED_DEBUG")
+#: The timeout of the gloo groups that carry emulated NCCL's data, which is never meant to run out.
+CARRIER_TIMEOUT_S = 20 * 86400.0
 _POLL_S = 0.002
 
 
@@ -25,8 +27,10 @@ class WatchdogProfile:
     runs: bool
     raises_in_wait: bool
     logs: bool
+    needs_gil: bool
     signals_dump: bool
     pause_s: float
+    aborts_communicators: bool
     ends: Literal["nothing", "communicator", "process"]
     heartbeat_s: float | None
     monitor_aborts: bool
@@ -60,6 +64,17 @@ class AlgorithmProfile:
 
 
 @dataclass(frozen=True)
+class RecorderProfile:
+    """What the Flight Recorder keeps, and how the path of a rank's dump begins."""
+
+    entries: int
+    #: The job's own choice, if it has made one.
+    asked_prefix: str | None
+    #: Otherwise, within the folder of logs.
+    own_prefix: str
+
+
+@dataclass(frozen=True)
 class Profile:
     """ProcessGroupNCCL's settings for one release and one cluster, in real seconds."""
 
@@ -68,6 +83,7 @@ class Profile:
     backends: dict[str, BackendProfile]
     watchdog: WatchdogProfile
     algorithms: AlgorithmProfile
+    recorder: RecorderProfile
     #: One on whose value init raises.
     rejected_variable: str | None
     nonblocking_timeout_s: float | None
@@ -93,6 +109,7 @@ class Profile:
             "backends": {key: BackendProfile(**each) for key, each in fields["backends"].items()},
             "watchdog": WatchdogProfile(**fields["watchdog"]),
             "algorithms": AlgorithmProfile(**fields["algorithms"]),
+            "recorder": RecorderProfile(**fields["recorder"]),
         }
         return cls(**{**fields, **parts})
 

@@ -13,11 +13,15 @@ import mmap
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .clock import CLOCK_VARIABLE, Word, words_of
+
 RING_CALLS = 16384
+#: In a rank's log of its progress, in place of a digest.
+UNREAD_WEIGHTS = "?" * 16
 NO_PEER = -1
 NO_GROUP = -1
 _FEW_CALLS = 256
@@ -66,11 +70,13 @@ _STATUS = struct.Struct("<qd")
 class JournalWriter:
     """Appends a process's rare events to its file, a line of JSON each."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, now: Callable[[], float] = time.time) -> None:
+        """`now` is for a process that is not on the job's clock itself."""
+        self._now = now
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
     def write(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, "time": time.time(), **fields})
+        line = json.dumps({"event": event, "time": self._now(), **fields})
         os.write(self._fd, line.encode() + b"\n")
 
     def note(self, text: str) -> None:
@@ -92,10 +98,12 @@ class CallRing:
         self._numbers = itertools.count(1)
         self._name_numbers = itertools.count(1)
         self._names: dict[str, int] = {}
+        self._calls_made = words_of(os.environ.get(CLOCK_VARIABLE))[Word.CALLS :]
         self.latest = 0
 
     def begin(self, op: str, label: str, group: int, sequence: int, peer: int, size: int) -> int:
         self.latest = number = next(self._numbers)
+        self._calls_made[0] += 1
         names = self._names
         _ENTRY.pack_into(
             self._memory,
@@ -123,6 +131,11 @@ class CallRing:
         self._journal.write("name", number=number, name=name)
         self._names[name] = number
         return number
+
+
+def group_name(members: list[int], key: str = "") -> str:
+    """What a Run calls the timeout of a script's group. torch names the default group "0"."""
+    return "process_group" if key.endswith(" 0") else f"group {members}"
 
 
 def read_ring(path: Path) -> Iterator[RingSlot]:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,13 @@ class StepShape(NamedTuple):
     timeout_s: float | None = None
     key: str | None = None
     ranks: RankSet | None = None
+    #: Where the call is matched by another step's, both must keep the very same size.
+    exact_bytes: int | None = None
+    is_uneven: bool = False
+    #: A new group's, where it is not the job's.
+    backend: str | None = None
+    #: For a checkpoint: how many files a rank writes. Ranks that write others take other times.
+    files: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,18 @@ class Item:
     work_s: float
     #: The user's function in which the work was done.
     function: str | None
+    #: A checkpoint's own time, and the user's function that saves it.
+    takes_s: float = 0.0
+    caller: str | None = None
+    #: Calls that look alike are iterations of one only if one place in the script makes them.
+    site: int = 0
+    #: Those who do the work, where the step's own `ranks` do not say.
+    workers: RankSet | None = None
 
     @property
     def kind(self) -> Hashable:
-        return self.shape, max(self.size_bytes, _SMALL_BYTES).bit_length()
+        size_bytes = 0 if self.shape.is_uneven else self.size_bytes
+        return self.shape, self.site, max(size_bytes, _SMALL_BYTES).bit_length()
 
 
 @dataclass(frozen=True)
@@ -109,9 +124,10 @@ def _typical(iterations: Sequence[Item | FoldedLoop]) -> Item | FoldedLoop:
         return FoldedLoop(loops[0].times, tuple(map(_typical, columns)))
     items = [each for each in iterations if isinstance(each, Item)]
     functions = [item.function for item in items if item.function]
-    return Item(
-        items[0].shape,
-        max(item.size_bytes for item in items),
-        statistics.fmean(item.work_s for item in items),
-        statistics.mode(functions) if functions else None,
+    return replace(
+        items[0],
+        size_bytes=max(item.size_bytes for item in items),
+        work_s=statistics.fmean(item.work_s for item in items),
+        function=statistics.mode(functions) if functions else None,
+        takes_s=statistics.fmean(item.takes_s for item in items),
     )

@@ -18,11 +18,16 @@ class Named:
     spec: Family | RankSet
     first_members: list[int]
     timeout_s: float
-    backend: str
+    #: Its own, where the default group's carries the job's tensors another way.
+    backend: str | None
 
 
 def is_default(group: RecordedGroup) -> bool:
     return group.key == "1 0"
+
+
+def default_group(attempt: Attempt) -> RecordedGroup:
+    return next(filter(is_default, attempt[0].history.groups.values()))
 
 
 def name_groups(attempt: Attempt) -> dict[str, Named]:
@@ -35,6 +40,7 @@ def name_groups(attempt: Attempt) -> dict[str, Named]:
     }
     unnamed = sorted(seen.values(), key=_order)
     world_size = len(attempt)
+    on_nccl = "nccl" in default_group(attempt).backend
     taken: Counter[str] = Counter()
     named = {}
     while unnamed:
@@ -42,12 +48,13 @@ def name_groups(attempt: Attempt) -> dict[str, Named]:
         family = _family(first.members, world_size)
         siblings = _siblings(first, unnamed, Layout.of(family, world_size)) if family else None
         spec = family if family and siblings else RankSet(first.members)
-        stem = _stem(spec)
+        backend = "gloo" if on_nccl and "nccl" not in first.backend else None
+        stem = _stem(spec) + "_gloo" * bool(backend)
         taken[stem] += 1
         name = stem if taken[stem] == 1 else f"{stem}{taken[stem]}"
         for group in siblings or [first]:
             named[group.key] = Named(
-                name, spec, sorted(first.members), first.timeouts[0][1], first.backend
+                name, spec, sorted(first.members), first.timeouts[0][1], backend
             )
             unnamed.remove(group)
     return named

@@ -1,11 +1,12 @@
 """Writes a scenario as people do: a step a line."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from hangsim.scenarios import Family, RankSet, format_duration, format_size
+from hangsim.scenarios import Family, RankSet, Scenario, format_duration, format_size
 from hangsim.scenarios.files.writer import to_yaml
 from hangsim.scenarios.steps import OPS
+from hangsim.scenarios.units import MAX_DURATION_S
 
 from .folding import FoldedLoop, Item
 
@@ -17,42 +18,66 @@ def write(header: Mapping[str, object], program: Sequence[Item | FoldedLoop]) ->
     document = {key: value for key, value in header.items() if value}
     if isinstance(groups := header["groups"], Mapping):
         document["groups"] = {name: _group(spec) for name, spec in groups.items()}
-    return to_yaml(document | {"program": list(_steps(program, Counter(OPS), "work"))})
+    return to_yaml(document | {"program": list(_steps(program, _Names(), "work"))})
+
+
+def timeout(seconds: float) -> str:
+    """A script that wants no timeout gives one of many years, or of none at all."""
+    return format_duration(min(seconds, MAX_DURATION_S) if seconds > 0 else MAX_DURATION_S)
+
+
+class _Names:
+    """So that `--set NAME.takes=...` and `at=NAME` mean one step, or all the saves of one kind."""
+
+    def __init__(self) -> None:
+        self._counts = Counter([*OPS, *Scenario.model_fields])
+        self._saves: dict[Hashable, str] = {}
+
+    def new(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return stem if self._counts[stem] == 1 else f"{stem}_{self._counts[stem]}"
+
+    def of_save(self, save: Item) -> str:
+        kind = (save.caller, save.shape)
+        if kind not in self._saves:
+            self._saves[kind] = self.new(save.caller or "save")
+        return self._saves[kind]
 
 
 def _steps(
-    steps: Sequence[Item | FoldedLoop], names: Counter[str], stem: str
+    steps: Sequence[Item | FoldedLoop], names: _Names, stem: str
 ) -> Iterator[dict[str, object]]:
     for step in steps:
         if isinstance(step, FoldedLoop):
             body = list(_steps(step.body, names, "step"))
             yield {"op": "loop", "times": step.times, "body": body}
             continue
-        shape = step.shape
+        shape, ranks = step.shape, _ranks(step.shape.ranks)
         if step.work_s >= _LEAST_WORK_S[stem]:
-            is_start = shape.op == "init"
-            name = _unique("start_up" if is_start else step.function or stem, names)
+            name = "start_up" if shape.op == "init" else step.function or stem
+            # The save itself gets the plain name of the function that saves.
+            name = f"before_{name}" if name in (step.caller, "save") else name
             # Before its group exists, a step cannot name it.
             group = None if shape.op == "new_group" else shape.group
-            work = {"op": "work", "name": name, "takes": format_duration(step.work_s)}
-            yield {**work, "group": group, "ranks": _ranks(shape.ranks)}
-        if shape.op != "work":
+            work = {"op": "work", "name": names.new(name), "takes": format_duration(step.work_s)}
+            yield {**work, "group": group, "ranks": _ranks(step.workers or shape.ranks)}
+        if shape.op == "checkpoint":
+            save = {"op": shape.op, "name": names.of_save(step)}
+            takes = format_duration(step.takes_s)
+            yield {**save, "takes": takes, "async": None if shape.wait else True, "ranks": ranks}
+        elif shape.op != "work":
             yield {
                 "op": shape.op,
                 "group": shape.group,
                 "peer" if shape.op in ("send", "recv") else "root": shape.other,
                 "size": format_size(step.size_bytes) if step.size_bytes else None,
+                "uneven": shape.is_uneven or None,
                 "wait": None if shape.wait else False,
-                "timeout": shape.timeout_s and format_duration(shape.timeout_s),
+                "backend": shape.backend,
+                "timeout": None if shape.timeout_s is None else timeout(shape.timeout_s),
                 "key": shape.key,
-                "ranks": None if shape.op == "new_group" else _ranks(shape.ranks),
+                "ranks": None if shape.op == "new_group" else ranks,
             }
-
-
-def _unique(name: str, names: Counter[str]) -> str:
-    """So that `--set NAME.takes=...` and `at=NAME` mean one step."""
-    names[name] += 1
-    return name if names[name] == 1 else f"{name}_{names[name]}"
 
 
 def _group(spec: Family | RankSet) -> object:

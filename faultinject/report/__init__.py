@@ -3,6 +3,7 @@
 May import `evidence`, `protocol`, `errors`, `scenarios` and `diagnosis`.
 """
 
-from .run import ObservedRun, build_run
+from .observed import ObservedRun
+from .run import build_run
 
 __all__ = ["ObservedRun", "build_run"]

@@ -1,5 +1,6 @@
 """Finds an attempt's first error, in causal order."""
 
+import re
 import signal
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from ..evidence.reading import Attempt
 from ..protocol.record import State
 
 CAUSAL_SLACK_S = SUPERVISED.slack_s
+_FAILED_TO_SAVE = re.compile(r"CheckpointException ranks:dict_keys\(\[([\d, ]+)\]\)")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def first_error(attempt: Attempt, cancelled: tuple[float, str] | None) -> Cause 
             causes.append(Cause(_launchers_report(process, "killed"), process, is_hearsay=True))
         elif process.fate == "exited" and process.life.exit_code:
             causes.append(Cause(_launchers_report(process, "user_error"), process, is_hearsay=True))
-    if cancelled:
+    if cancelled and cancelled[0] >= min((p.life.started for p in attempt.values()), default=0):
         time, text = cancelled
         causes.append(Cause(RecordedError(time, "killed", text, is_logged=True), None))
     return causes[SUPERVISED.first([cause.stamp for cause in causes])] if causes else None
@@ -63,7 +65,7 @@ def surrenders(attempt: Attempt) -> dict[int, float]:
     """
     found = {}
     for rank, process in attempt.items():
-        if (at := _ended_itself(process)) is None:
+        if (at := ended_itself(process)) is None:
             continue
         ledger = Ledger(attempt, at)
         if any(
@@ -75,7 +77,7 @@ def surrenders(attempt: Attempt) -> dict[int, float]:
     return found
 
 
-def _ended_itself(process: Process) -> float | None:
+def ended_itself(process: Process) -> float | None:
     """When it exited, aborted or raised TimeoutError, if torch had reported nothing to it."""
     if process.errors:
         first = process.errors[0]
@@ -93,7 +95,13 @@ def _ended_itself(process: Process) -> float | None:
 def has_failed_by_itself(process: Process, at: float) -> bool:
     errors = [error for error in process.errors if error.time <= at + CAUSAL_SLACK_S]
     if errors:
-        return errors[0].symptom in SUPERVISED.own
+        return errors[0].symptom in SUPERVISED.own and not _is_anothers(errors[0], process.rank)
     left = process.life.quit or process.life.leaving or process.life.ended
     has_left = left is not None and left <= at + CAUSAL_SLACK_S
     return has_left and process.fate in ("killed", "exited", "aborted")
+
+
+def _is_anothers(error: RecordedError, rank: int) -> bool:
+    """Distributed checkpoint raises one rank's error on all, and says whose it was."""
+    named = _FAILED_TO_SAVE.search(error.message)
+    return named is not None and rank not in map(int, named[1].split(","))

@@ -44,6 +44,8 @@ class Experiment:
     #: Whether anything went by the supervisor's clock, or by how long a transfer took.
     has_set_times: bool
     cap_s: float | None
+    #: How long NCCL's watchdog really pauses before it aborts, if the cap has cut that.
+    pause_s: float | None
     shares_run_dir: bool
     notes: Sequence[str]
     script: Script | None

@@ -29,6 +29,13 @@ def is_importing(process: Process, at: float) -> bool:
     return any(frame.file.startswith("<frozen importlib") for frame in stack(process, at))
 
 
+def awaits_worker(process: Process, at: float) -> bool:
+    return any(
+        frame.function == "_try_get_data" and frame.file.endswith("dataloader.py")
+        for frame in stack(process, at)
+    )
+
+
 def place(process: Process, at: float, scripted: bool) -> str | None:
     step = _step(process, at)
     if scripted:
@@ -48,10 +55,22 @@ def error_place(process: Process, error: RecordedError, scripted: bool) -> str |
     return f"{step or frame.function} at {frame.place}"
 
 
+def strike_place(process: Process, at: float, label: str, scripted: bool) -> str | None:
+    """A fault may strike a worker or a side thread, or a rank with other calls on their way."""
+    if not label:
+        return place(process, at, scripted)
+    frame = None if scripted else users_frame(process.faults.stacks[at], process.python.folders)
+    return f"{label} at {frame.place}" if frame else label
+
+
 def _step(process: Process, at: float) -> str | None:
     """The call that the rank was in, or that a fault had just kept it from making."""
     if call := activity(process, at):
-        return call.label or (None if call.op == "stall" else call.op)
+        is_earlier = call.state in (State.PENDING, State.QUEUED, State.UNSTARTED) and any(
+            call.began < time <= at for time, _, _ in process.faults.struck
+        )
+        name = call.label or (None if call.op == "stall" else call.op)
+        return (is_earlier and _struck_step(process, at)) or name
     return _struck_step(process, at)
 
 

@@ -1,7 +1,6 @@
 """The notes that follow from what a job was seen to do."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from hangsim.scenarios import LAUNCHER_GRACE_S, RankSet, format_duration
@@ -9,17 +8,17 @@ from hangsim.scenarios.pytorch.versions import release
 
 from ..evidence.process import Process
 from ..evidence.reading import Attempt, JobEvidence
-from ..protocol.record import RING_CALLS, State
-from . import restarts
+from ..protocol.record import State
+from . import restarts, unfired
 from .experiment import Experiment
 
 NEEDS_CUDA = (
-    "The script needs CUDA itself, which nccl-emulated cannot give it. Let it choose its device "
-    '("cuda" if torch.cuda.is_available() else "cpu"), or run it on a GPU with the backend nccl.'
+    "The script needs CUDA itself, which nccl-emulated alone cannot give it. Add --fake-gpus N, "
+    "or run it on a GPU with the backend nccl."
 )
 NEEDS_NCCL = (
     "The script asks for NCCL, which this host does not have. "
-    "The backend nccl-emulated runs it on a CPU and fails as NCCL does."
+    "The backend nccl-emulated runs it on a CPU and fails as NCCL does; --fake-gpus N adds CUDA."
 )
 _TOO_FEW_GPUS = "A rank asked for a GPU that is not there. With the backend nccl, ranks share one."
 _NO_CUDA = re.compile(
@@ -30,6 +29,7 @@ _NO_CUDA = re.compile(
 _NO_NCCL = re.compile(r"doesn't have NCCL built in|only supported with GPUs")
 #: The oldest release on which the tests of real processes pass.
 _OLDEST_TESTED = "2.8"
+_DEADLINES = ("deadline", "real deadline")
 _STOPS = {
     "interrupt": "The job was interrupted.",
     "orphans": "The command ended, but these ranks lived on until hangsim ended them.",
@@ -39,7 +39,7 @@ _STOPS = {
 def notes(experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]) -> list[str]:
     processes = [process for attempt in attempts for process in attempt.values()]
     found = [note for process in processes for note in process.notes]
-    found += _unfired(experiment, evidence, attempts)
+    found += unfired.notes(experiment, evidence, attempts)
     if evidence.stopped and evidence.stopped[1] in _STOPS:
         found.append(_STOPS[evidence.stopped[1]])
     if not experiment.script:
@@ -66,7 +66,7 @@ def untested(version: str) -> str | None:
 
 
 def no_ranks(stop_reason: str | None) -> str:
-    if stop_reason != "deadline":
+    if stop_reason not in _DEADLINES:
         return "No process called init_process_group."
     return (
         "No process called init_process_group before the deadline. If the job was still starting, "
@@ -76,7 +76,7 @@ def no_ranks(stop_reason: str | None) -> str:
 
 def still_starting(ranks: RankSet, stop_reason: str) -> str:
     said = f"The job was still starting: {ranks.label} had not come to init_process_group."
-    if stop_reason != "deadline":
+    if stop_reason not in _DEADLINES:
         return said
     return (
         f"{said} Unless the stacks show a hang, the deadline is too short: it counts from the "
@@ -110,36 +110,6 @@ def last_collective(process: Process, at: float) -> str | None:
             members = RankSet(call.group.members).label
             return f"{call.op} #{call.sequence} of {members}, {words.get(state, 'unfinished')}"
     return None
-
-
-def _unfired(
-    experiment: Experiment, evidence: JobEvidence, attempts: list[Attempt]
-) -> Iterator[str]:
-    everyone = evidence.processes.values()
-    fired = {index for process in everyone for _, index, _ in process.faults.struck}
-    fired |= experiment.struck_at_launch
-    reasons = {
-        index: why for process in everyone for index, why in process.faults.impossible.items()
-    }
-    for fault, strike in zip(experiment.faults, experiment.strikes, strict=True):
-        if strike.index in reasons:
-            yield f"'{fault}' could not be done: {reasons[strike.index]}."
-        elif strike.index not in fired and attempts[0]:
-            aimed = [rank for rank in sorted(attempts[0]) if rank in (strike.ranks or [rank])]
-            if aimed:
-                did = _deeds(attempts[0][aimed[0]])
-                yield f"'{fault}' never fired. Rank {experiment.reported(aimed[0])} did: {did}."
-            else:
-                seen = RankSet(map(experiment.reported, attempts[0])).label
-                yield f"'{fault}' never fired: the job has only {seen}."
-
-
-def _deeds(process: Process) -> str:
-    calls = [call for call in process.calls.values() if call.op != "stall"]
-    counts = Counter(call.label or call.op for call in calls)
-    deeds = ", ".join(name if n == 1 else f"{name} x{n}" for name, n in counts.items())
-    is_partial = calls and calls[-1].number > len(process.calls)
-    return (deeds or "nothing") + (f" (in its last {RING_CALLS:,} calls)" if is_partial else "")
 
 
 def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]:

@@ -1,102 +1,35 @@
 """Builds the Run from the evidence."""
 
-import signal
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Literal
-
 import cloudpickle
-from pydantic import BaseModel, ConfigDict, Field
 
 from hangsim import diagnosis
-from hangsim.diagnosis import Event, FaultRow, Mode, RankRow, Run, Span, explain, fold, status_of
-from hangsim.scenarios import Expectation, RankSet, Status, Symptom
+from hangsim.diagnosis import FaultRow, Mode, RankRow, explain, fold, status_of
+from hangsim.scenarios import RankSet, Status
 
 from ..errors import JobLostError
 from ..evidence.clock import RunClock
-from ..evidence.failures import RecordedError
+from ..evidence.failures import RecordedError, distinct
 from ..evidence.process import Process
+from ..evidence.progress import steps_lost
 from ..evidence.reading import Attempt, JobEvidence
-from ..evidence.stacks import without_hangsim
-from ..protocol.record import State
-from . import remarks, restarts
+from . import recovery, remarks, stacks, timers
 from .causes import CAUSAL_SLACK_S, Cause, first_error
 from .experiment import Experiment
-from .places import error_place, place, stack
+from .observed import ErrorRow, ObservedRun
+from .places import error_place, place
+from .stacks import StackRow
+from .timeline import Chronicle
 from .waits import Moment
 
-_Kind = Literal["fault", "error", "launcher", "end"]
-_MOST_SPANS = 2000
-_MOST_STACKS = 4
-_MOST_FRAMES = 8
+_LONGEST_QUOTE = 240
 
 
-class ErrorRow(BaseModel):
-    """An error that a rank raised or logged."""
-
-    model_config = ConfigDict(frozen=True)
-
-    rank: int
-    attempt: int
-    at_s: float
-    symptom: Symptom
-    message: str
-    where: str | None
-    caught: bool
-    """It was raised, and did not reach the top of the script."""
-
-
-class StackRow(BaseModel):
-    """Where ranks were when they were stopped from outside."""
-
-    model_config = ConfigDict(frozen=True)
-
-    ranks: RankSet
-    last_collective: str | None
-    frames: list[str]
-    """Of the main thread, as `file:line in function`, innermost first."""
-
-
-class ObservedRun(Run):
-    """A Run of real processes, with the evidence that only they leave."""
-
-    errors: list[ErrorRow] = Field(default_factory=list)
-    stacks: list[StackRow] = Field(default_factory=list)
-    unseen: list[int] = Field(default_factory=list)
-    """Ranks that the job's world size implies, and of which nothing was seen."""
-
-    def unmet(self, expected: Expectation) -> list[str]:
-        """That all went well cannot be told from some of the ranks."""
-        lines = super().unmet(expected)
-        all_well = (expected.status == "completed", expected.symptom == "none")
-        if self.unseen and (any(all_well) or expected.culprits == RankSet()):
-            lines.append(
-                f"nothing was seen of {RankSet(self.unseen).label}, so the job may have failed "
-                "there. Run inject on each node with one --run-dir, and Python without -I, -E or -S"
-            )
-        return lines
-
-    def story(self) -> str:
-        stacks = ("\n".join(report) for report in self.stack_reports())
-        return "\n\n".join([super().story(), *stacks])
-
-    def stack_reports(self) -> list[list[str]]:
-        """For the culprits and then the victims: a heading, and their innermost frames."""
-        culprits = RankSet(self.culprits)
-        reports = []
-        for row in sorted(self.stacks, key=lambda row: not row.ranks & culprits)[:_MOST_STACKS]:
-            role = "culprit" if row.ranks & culprits else "victim" if culprits else "running"
-            heading = (
-                f"{row.ranks.label} ({role}); last collective: {row.last_collective or 'none'}"
-            )
-            reports.append([heading, *(f"  {frame}" for frame in row.frames[:_MOST_FRAMES])])
-        return reports
-
-
-def build_run(experiment: Experiment, evidence: JobEvidence, launched: float) -> ObservedRun:
+def build_run(
+    experiment: Experiment, evidence: JobEvidence, launched: float, real_s: float
+) -> ObservedRun:
     if experiment.script and evidence.origin is None and not remarks.was_interrupted(evidence):
         raise JobLostError(f"The ranks did not start: {remarks.last_words(evidence)}")
-    return _Report(experiment, evidence, launched).run()
+    return _Report(experiment, evidence, launched).run(round(real_s, 3))
 
 
 class _Report:
@@ -118,12 +51,13 @@ class _Report:
         if self._final and all(process.life.ended for process in self._final.values()):
             self._end = self._end_of(self._final)
 
-    def run(self) -> ObservedRun:
+    def run(self, real_s: float) -> ObservedRun:
         experiment, clock = self._experiment, self._clock
         rows = self._rows(self._final)
         status = status_of(rows) if rows else self._status_of_command()
         summaries = [self._summary(attempt, "failed") for attempt in self._attempts[:-1]]
-        cause, moment = self._moment(self._attempts[0] if summaries else self._final)
+        first = self._attempts[0] if summaries else self._final
+        cause, moment = self._moment(first)
         graph = moment.graph()
         is_clean = cause is None and status == "completed" and not summaries
         stuck = (
@@ -139,6 +73,15 @@ class _Report:
             explanation = remarks.still_starting(moment.starting, reason)
         else:
             explanation = explain(graph, status)
+        on_the_clock = timers.ClockReport(experiment, self._evidence, clock, self._end)
+        timers_left = on_the_clock.timers(stuck) if reason else []
+        if reason and (verdict := on_the_clock.verdict(timers_left)):
+            explanation = f"{explanation} {verdict}"
+        restart_error = self._restart_error()
+        if restart_error:
+            explanation = f"{explanation} {_on_the_restart(restart_error)}"
+        capped = timers.capped(experiment, self._evidence)
+        chronicle = Chronicle(experiment, self._attempts, clock, self._end)
         return ObservedRun(
             scenario=experiment.name,
             mode=self._mode(),
@@ -146,28 +89,38 @@ class _Report:
             symptom=cause.error.symptom if cause else None,
             culprits=[] if is_clean else list(graph.blame.ranks),
             explanation=explanation,
-            detected_at_s=clock.at(cause.error.time) if cause else None,
+            detected_at_s=self._detection(first, cause),
             ended_at_s=clock.at(self._end),
             ended_by="exit" if not reason else "deadlock" if reason == "deadlock" else "horizon",
             restarts=len(summaries),
-            recovered_at_s=self._recovery(),
+            recovered_at_s=self._at(recovery.recovered_at(self._attempts, self._final)),
+            steps_lost=steps_lost(self._attempts),
+            restart_error=restart_error,
             faults=[
                 FaultRow.of(fault, self._fired(at)) for at, fault in enumerate(experiment.faults)
             ],
             attempts=summaries,
-            notes=[*experiment.notes, *remarks.notes(experiment, self._evidence, self._attempts)],
+            notes=[
+                *experiment.notes,
+                *remarks.notes(experiment, self._evidence, self._attempts),
+                *timers.on_the_capped(capped),
+                *on_the_clock.notes(real_s),
+            ],
             ranks=rows,
             message=message,
             reported_by=reporter,
             timeout=moment.timeout(),
             waits=[] if is_clean else graph.chain,
             stuck=stuck,
-            timeline=self._timeline(),
+            timeline=chronicle.events(),
             time_scale=self._scale,
-            spans=[span for each in self._attempts for span in self._spans(each)],
+            spans=chronicle.spans(),
             results=self._results(),
             errors=self._errors(),
             stacks=self._stacks(),
+            real_s=real_s,
+            capped=capped,
+            timers_left=timers_left,
             unseen=[]
             if self._scripted
             else list(remarks.unseen(self._evidence, self._attempts[-1])),
@@ -185,26 +138,6 @@ class _Report:
             if error.symptom == cause.error.symptom
             and error.time <= cause.error.time + CAUSAL_SLACK_S
         )
-
-    def _spans(self, attempt: Attempt) -> Iterator[Span]:
-        kinds: dict[str, Literal["work", "stalled"]] = {"work": "work", "stall": "stalled"}
-        for rank, process in attempt.items():
-            calls = list(process.calls.values())[-(_MOST_SPANS // len(attempt)) :]
-            for call, following in zip(calls, [*calls[1:], None], strict=False):
-                # A call that is still on its way when the next begins no longer holds the rank.
-                ends = (
-                    call.ended,
-                    following.began if following else None,
-                    process.life.ended,
-                    self._end,
-                )
-                yield Span(
-                    rank=self._experiment.reported(rank),
-                    start_s=self._clock.at(call.began),
-                    end_s=self._clock.at(min(filter(None, ends))),
-                    label=call.label or call.op,
-                    kind=kinds.get(call.op, "call"),
-                )
 
     def _mode(self) -> Mode:
         calls = (call for each in self._final.values() for call in each.calls.values())
@@ -240,7 +173,7 @@ class _Report:
         graph = moment.graph()
         return diagnosis.Attempt(
             started_at_s=self._clock.at(min(process.life.started for process in attempt.values())),
-            detected_at_s=self._clock.at(cause.error.time) if cause else None,
+            detected_at_s=self._detection(attempt, cause),
             ended_at_s=self._clock.at(self._end_of(attempt)),
             symptom=cause.error.symptom if cause else None,
             culprits=list(graph.blame.ranks),
@@ -254,7 +187,9 @@ class _Report:
     def _row(self, rank: int, process: Process) -> RankRow:
         fate = process.fate
         fatal = process.failures.fatal
-        error = next(iter(fatal + process.errors), None)
+        # A thread that the watchdog's abort wakes may raise anything in its last second.
+        aborting = [each for each in process.errors[:1] if each.is_logged and fate != "raised"]
+        error = next(iter(aborting + fatal + process.errors), None)
         when = error.time if error and fate == "raised" else process.life.ended
         where = (
             None
@@ -289,79 +224,43 @@ class _Report:
         ]
         return self._clock.at(min(times)) if times else None
 
-    def _recovery(self) -> float | None:
-        inits = [
-            call.ended
-            for process in self._attempts[-1].values()
-            for call in list(process.calls.values())
-            if call.op == "init" and call.sequence == 1 and call.state == State.DONE and call.ended
-        ]
-        is_whole = len(self._attempts) > 1 and len(inits) == len(self._final)
-        # A lazy NCCL init is no recovery if the first call then goes by an old id.
-        is_recovery = is_whole and not restarts.took_old_id(self._attempts[-1])
-        return self._clock.at(max(inits)) if is_recovery else None
+    def _restart_error(self) -> ErrorRow | None:
+        failure = recovery.restart_failure(self._attempts)
+        return self._error_row(len(self._attempts) - 1, *failure) if failure else None
 
-    def _timeline(self) -> list[Event]:
-        events = []
-        for number, attempt in enumerate(self._attempts):
-            alike: dict[tuple[_Kind, str], list[tuple[float, int]]] = defaultdict(list)
-            for rank, process in attempt.items():
-                if number:
-                    alike["launcher", "was started again"].append((process.life.started, rank))
-                for time, kind, text in self._events(process):
-                    alike[kind, text].append((time, rank))
-            for (kind, text), sightings in alike.items():
-                for time, together in _bunches(sightings):
-                    ranks = RankSet(map(self._experiment.reported, together))
-                    events.append(
-                        Event(at_s=self._clock.at(time), kind=kind, ranks=ranks, text=text)
-                    )
-        return sorted(events, key=lambda event: event.at_s)
+    def _detection(self, attempt: Attempt, cause: Cause | None) -> float | None:
+        times = (cause.error.time if cause else None, recovery.own_detection(attempt))
+        return self._at(min(filter(None, times), default=None))
 
-    def _events(self, process: Process) -> Iterator[tuple[float, _Kind, str]]:
-        for time, index, _ in process.faults.struck[:20]:
-            where = place(process, time, self._scripted)
-            struck = f"was struck by {self._experiment.faults[index].fault}"
-            yield time, "fault", f"{struck} in {where}" if where else struck
-        for error in _distinct(process.errors):
-            verb = "logged" if error.is_logged else "raised" if error.is_fatal else "caught"
-            where = error_place(process, error, self._scripted)
-            yield error.time, "error", f"{verb} {error.symptom}" + (f" in {where}" if where else "")
-        for time, number in process.life.signals:
-            yield time, "launcher", f"was sent {signal.Signals(number).name}"
-        if process.life.ended and process.fate != "terminated":
-            yield process.life.ended, "end", process.ending
+    def _at(self, time: float | None) -> float | None:
+        return None if time is None else self._clock.at(time)
 
     def _errors(self) -> list[ErrorRow]:
         rows = [
-            ErrorRow(
-                rank=self._experiment.reported(rank),
-                attempt=number,
-                at_s=self._clock.at(error.time),
-                symptom=error.symptom,
-                message=error.message,
-                where=error_place(process, error, self._scripted),
-                caught=not (error.is_fatal or error.is_logged),
-            )
+            self._error_row(number, process, error, rank)
             for number, attempt in enumerate(self._attempts)
             for rank, process in attempt.items()
-            for error in _distinct(process.errors)
+            for error in distinct(process.errors)
         ]
         return sorted(rows, key=lambda row: row.at_s)
 
+    def _error_row(
+        self, attempt: int, process: Process, error: RecordedError, rank: int | None = None
+    ) -> ErrorRow:
+        return ErrorRow(
+            rank=self._experiment.reported(process.rank if rank is None else rank),
+            attempt=attempt,
+            at_s=self._clock.at(error.time),
+            symptom=error.symptom,
+            message=error.message,
+            where=error_place(process, error, self._scripted),
+            caught=not (error.is_fatal or error.is_logged),
+        )
+
     def _stacks(self) -> list[StackRow]:
-        alike: dict[tuple[str | None, tuple[str, ...]], list[int]] = defaultdict(list)
-        for rank, process in self._final.items():
-            if process.fate in ("stuck", "terminated") and not self._experiment.script:
-                frames = without_hangsim(
-                    stack(process, self._last_seen(process)), process.python.folders
-                )
-                lines = tuple(f"{each.file}:{each.line} in {each.function}" for each in frames)
-                alike[remarks.last_collective(process, self._end), lines].append(rank)
-        return [
-            StackRow(ranks=RankSet(ranks), last_collective=last, frames=list(lines))
-            for (last, lines), ranks in sorted(alike.items(), key=lambda item: min(item[1]))
-        ]
+        stopped = [each for each in self._final.values() if each.fate in ("stuck", "terminated")]
+        last_seen = {each: self._last_seen(each) for each in stopped if not self._scripted}
+        return stacks.rows(last_seen, self._end)
 
     def _results(self) -> list[object]:
         paths = [
@@ -370,22 +269,11 @@ class _Report:
         return [cloudpickle.loads(path.read_bytes()) if path.exists() else None for path in paths]
 
 
-def _bunches(sightings: list[tuple[float, int]]) -> list[tuple[float, list[int]]]:
-    """The ranks that did a thing at about the same time, and when the first of them did."""
-    bunches: list[tuple[float, list[int]]] = []
-    for time, rank in sorted(sightings):
-        if not bunches or time > bunches[-1][0] + CAUSAL_SLACK_S:
-            bunches.append((time, []))
-        bunches[-1][1].append(rank)
-    return bunches
-
-
-def _distinct(errors: list[RecordedError]) -> list[RecordedError]:
-    """A watchdog logs one failure several times on its way down."""
-    logged: set[str] = set()
-    kept = []
-    for error in errors:
-        if not (error.is_logged and error.symptom in logged):
-            kept.append(error)
-        logged.add(error.symptom)
-    return kept
+def _on_the_restart(error: ErrorRow) -> str:
+    where = f" in {error.where}" if error.where else ""
+    lines = error.message.strip().splitlines() or [""]
+    # Distributed checkpoint and a DataLoader pass an error on inside one of their own.
+    words = lines[-1 if "Traceback (most recent call last)" in error.message else 0][
+        :_LONGEST_QUOTE
+    ]
+    return f"The restart failed too, on rank {error.rank}{where}: {words}"

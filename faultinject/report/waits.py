@@ -12,16 +12,18 @@ from math import inf
 from hangsim.diagnosis import SUPERVISED, Vote, Wait, WaitGraph
 from hangsim.diagnosis.reasons import reason
 from hangsim.scenarios import RankSet, Timeout
+from hangsim.scenarios.faults import StorageStall
 
 from ..evidence.calls import RecordedCall
 from ..evidence.clock import RunClock
 from ..evidence.ledger import TRANSFERS, Ledger, described, is_nccl, lane, leader
 from ..evidence.process import Process
 from ..evidence.reading import Attempt
+from ..evidence.stacks import users_frame
 from ..protocol.record import State
 from .causes import CAUSAL_SLACK_S, Cause, has_failed_by_itself, surrenders
 from .experiment import Experiment
-from .places import activity, error_place, is_importing, place
+from .places import activity, awaits_worker, error_place, is_importing, place, stack
 
 _OVERRUN = re.compile(r"Timeout\(ms\)=(\d+)\) ran for (\d+) milliseconds")
 _USES_THE_STORE = ("init", "new_group", "store_get", "store_set", "store_check")
@@ -127,6 +129,8 @@ class Moment:
             return
         seen: set[object] = set()
         for call in calls:
+            if seen and call.state == State.UNSTARTED:
+                continue  # It stands behind the others on the GPU.
             queue = lane(call) if call.group else call.op
             if queue not in seen and self._is_waited_for(process, call, is_last=call is calls[-1]):
                 seen.add(queue)
@@ -269,9 +273,11 @@ class Moment:
         name = "process_group" if is_default else call.group.name or f"group {call.group.members}"
         if call.op == "monitored_barrier":
             limits = (each.history.limits.get(call.number, 0) for each in self._attempt.values())
-            return self._named(call.op, max(limits))
+            # The group's own method passes no limit, which leaves the group's in force.
+            if (limit_s := max(limits)) > 0:
+                return self._named(call.op, limit_s)
         timeout_s = call.group.timeout_s(call.began)
-        if process.history.limits.get(call.number, timeout_s) < timeout_s:
+        if 0 < process.history.limits.get(call.number, timeout_s) < timeout_s:
             return self._named("wait", process.history.limits[call.number])
         return self._named(name, timeout_s)
 
@@ -346,7 +352,8 @@ class Moment:
                 return f"failed with {process.errors[0].symptom}" + (
                     f" in {where}" if where else ""
                 )
-            return f"{process.ending}{within}"
+            where = place(process, min(self._at, process.life.ended or inf), self._scripted)
+            return process.ending + (f" in {where}" if where else "")
         if process.fate == "completed" and self._has_hung_up(process):
             return "had finished"
         if process.faults.is_frozen(self._at):
@@ -354,9 +361,22 @@ class Moment:
         if process.faults.is_severed(self._at, from_store=True):
             return f"was cut off{within}"
         call = activity(process, self._at)
+        if awaits_worker(process, self._at):
+            return f"was waiting for a DataLoader worker{within}"
+        if self._is_stuck_in_write(process):
+            frame = users_frame(stack(process, self._at), process.python.folders)
+            line = f", and was at {frame.place}" if frame and not self._scripted else ""
+            return f"had the write of a checkpoint held up{line}"
         if call and call.op == "stall":
             return f"was held up before {where}" if call.label else f"was held up{within}"
         return f"was in {where}" if where else "had not come to init"
+
+    def _is_stuck_in_write(self, process: Process) -> bool:
+        struck = (self._experiment.faults[index] for _, index, _ in process.faults.struck)
+        return any(isinstance(each, StorageStall) for each in struck) and any(
+            (call.op, call.label) == ("stall", "checkpoint") and call.is_open(self._at)
+            for call in process.calls.values()
+        )
 
     def _reported(self, ranks: Iterable[int]) -> RankSet:
         return RankSet(map(self._experiment.reported, ranks))

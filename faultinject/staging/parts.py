@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from hangsim.scenarios import Settings, Step, matches, walk
+from hangsim.scenarios.checks import strikes_teardown
+from hangsim.scenarios.pytorch.schedules import passes
 from hangsim.scenarios.steps import (
     DTYPE_BYTES,
     Checkpoint,
+    Collective,
     Communication,
     Init,
     Loop,
     MonitoredBarrier,
     NewGroup,
+    Pipeline,
     Rooted,
     SetTimeout,
     StoreCall,
@@ -54,6 +58,11 @@ class Parts:
                     "backend": stack.backend,
                     "eager_init": stack.eager_init,
                     "restarts_together": self._settings.restart.together,
+                    "teardown_cues": [
+                        cue(index)
+                        for index, fault in enumerate(self._scenario.faults)
+                        if strikes_teardown(fault, self._scenario)
+                    ],
                     "steps": self._body(self._scenario.program, ("program",), rank),
                 }
             ).encode()
@@ -117,8 +126,10 @@ class Parts:
             case NewGroup():
                 layout = self._scenario.layout(step.group)
                 firsts = {layout.members(each)[0] for each in self._real if each in layout.ranks}
-                timeout = self._settings.group_timeout(step.group, step.timeout)
+                timeout = self._settings.timeout_set_by(step)
+                assert timeout is not None
                 return {
+                    "backend": step.backend and self._scenario.stack_of(step.group).backend,
                     "groups": [self.real(set(layout.members(first))) for first in sorted(firsts)],
                     "timeout_s": self._scaled(timeout.value_s),
                     "side_group": self._needs_side_group(step.group),
@@ -130,9 +141,35 @@ class Parts:
                 return {"timeout_s": self._scaled(timeout.value_s)}
             case StoreCall():
                 return {"key": step.key}
+            case Pipeline():
+                return self._pipeline(step, rank)
             case Communication():
                 return self._communication(step, rank)
         return {}
+
+    def _pipeline(self, step: Pipeline, rank: int) -> dict[str, Any]:
+        """The stages are the members that are played."""
+        playing = self.real(set(self._scenario.layout(step.group).members(rank)))
+        stage = playing.index(self._real[rank])
+        forward, backward = (
+            {
+                "recv": self._communication(each.recv, rank),
+                "send": self._communication(each.send, rank),
+                "label": each.work.label,
+                "cues": self._cues(each.work),
+                "takes_s": self._scaled(each.work.takes),
+            }
+            for each in step.passes()
+        )
+        order = passes(step.schedule, step.microbatches, stage, len(playing))
+        return {"order": order, "forward": forward, "backward": backward}
+
+    def _size(self, step: Communication) -> int:
+        """Members cannot tell each other their splits, so uneven calls all take the largest."""
+        if not (isinstance(step, Collective) and step.uneven):
+            return step.size
+        alike = (s for s in self._steps.values() if isinstance(s, Collective) and s.uneven)
+        return max(each.size for each in alike if each.group == step.group)
 
     def _communication(self, step: Communication, rank: int) -> dict[str, Any] | None:
         layout = self._scenario.layout(step.group)
@@ -147,7 +184,7 @@ class Parts:
         elif isinstance(step, Rooted | Transfer):
             named = step.root if isinstance(step, Rooted) else int(step.peer)
             other = self._real[members[layout.index(named)]]
-        numel = max(1, self._shrunk.sizes[step.size] // DTYPE_BYTES[step.dtype])
+        numel = max(1, self._shrunk.sizes[self._size(step)] // DTYPE_BYTES[step.dtype])
         pieces = len(playing) if step.op in ("reduce_scatter", "all_to_all") else 1
         return {
             "numel": max(1, numel // pieces),
@@ -161,7 +198,8 @@ class Parts:
 
     def _needs_side_group(self, group: str | None) -> bool:
         """Where their backend has no monitored barrier, real jobs keep a gloo group for it."""
-        return not self._settings.backend.has_monitored_barrier and any(
+        settings = Settings(self._scenario.stack_of(group), self._scenario.timeouts)
+        return not settings.backend.has_monitored_barrier and any(
             isinstance(step, MonitoredBarrier) and step.group == group
             for step in self._steps.values()
         )

@@ -22,11 +22,13 @@ from hangsim.scenarios.steps import (
     Checkpoint,
     Communication,
     Loop,
+    Pipeline,
     Rooted,
     Spread,
     Transfer,
     Work,
     has_random_durations,
+    triggers,
 )
 
 from ..agent.effects import EFFECTS
@@ -48,6 +50,8 @@ _LONGEST_SHORTEST_S = 10.0
 _LONGEST_JOB_S = 20.0
 #: What a collective costs on a small, busy machine.
 _CALL_S = 0.004
+#: Under fast-forward work takes no time, but skipping it costs as much as so many collectives.
+_JUMPS_COST = 5
 #: Real NCCL must get more than its buffers hold, or a large send would not wait for its receiver.
 _LARGEST_TENSOR_BYTES = {"gloo": 1 << 20, "nccl-emulated": 1 << 20, "nccl": 128 << 20}
 #: How many random durations a step gets, over all ranks. After that they repeat.
@@ -72,7 +76,12 @@ class Shrunk:
 
 
 def shrink(
-    scenario: Scenario, backend: BackendName, ranks: int | None, time_scale: float | None
+    scenario: Scenario,
+    backend: BackendName,
+    ranks: int | None,
+    time_scale: float | None,
+    *,
+    fast_forward: bool = False,
 ) -> Shrunk:
     notes = []
     kept = _keep(scenario, ranks)
@@ -82,13 +91,14 @@ def shrink(
             f"The processes' own messages call them 0-{len(kept) - 1}."
         )
     shortest_s = min(timeouts(scenario))
-    scale = time_scale or _time_scale(scenario, backend)
+    scale = time_scale or (1.0 if fast_forward else _time_scale(scenario, backend))
     if scale != 1:
         notes.append(
             f"Times were multiplied by {scale:.3g} ({format_duration(shortest_s)} took "
             f"{format_duration(shortest_s * scale)}) and are reported in the scenario's own."
         )
-    if time_scale is None and _real_length_s(scenario, scenario.program, scale) > _LONGEST_JOB_S:
+    length_s = _real_length_s(scenario, scenario.program, 0.0 if fast_forward else scale)
+    if time_scale is None and length_s * (_JUMPS_COST if fast_forward else 1) > _LONGEST_JOB_S:
         scenario = _with_shorter_loops(scenario, notes)
     steps = [step for _, step in walk(scenario.program)]
     asked = sorted({step.size for step in steps if isinstance(step, Communication)})
@@ -124,8 +134,8 @@ def timeouts(scenario: Scenario) -> list[float]:
         found.append(settings.nccl.ib_retry_s)
     if meets_late(scenario):
         found.append(settings.rendezvous.value_s)
-    if settings.launcher.wait_s:
-        found.append(settings.launcher.wait_s)
+    if wait_s := (settings.launcher.outer or settings.launcher).wait_s:
+        found.append(wait_s)
     return found + ([settings.job.value_s] if settings.job else [])
 
 
@@ -221,8 +231,12 @@ def _named(scenario: Scenario) -> Iterator[int]:
             yield from itertools.islice(scenario.world - ranks, 2)
     if scenario.expect and scenario.expect.culprits:
         yield scenario.expect.culprits.first
-    for name in scenario.groups:
+    for name in _groups_made(scenario):
         yield scenario.layout(name).ranks.first
+
+
+def _groups_made(scenario: Scenario) -> list[str]:
+    return [step.group for step in scenario.program if step.op == "new_group"]
 
 
 def _slowest(scenario: Scenario) -> Iterator[int]:
@@ -258,7 +272,7 @@ def _needs(scenario: Scenario, rank: int, kept: set[int]) -> Iterable[int]:
                 yield from members[neighbour : neighbour + 1] if neighbour >= 0 else ()
     # A node's first rank is the one that faces the other nodes.
     yield rank - rank % scenario.cluster.ranks_per_node
-    for name in (*scenario.groups, None):
+    for name in (*_groups_made(scenario), None):
         layout = scenario.layout(name)
         if rank in layout.ranks:
             # The first member publishes the NCCL id, so no other may move up into its place.
@@ -276,6 +290,9 @@ def _real_length_s(scenario: Scenario, steps: Sequence[Step], scale: float) -> f
             total += step.times * _real_length_s(scenario, step.body, scale)
         elif isinstance(step, Work | Checkpoint):
             total += scale * (step.takes.p99 if isinstance(step.takes, Spread) else step.takes)
+        elif isinstance(step, Pipeline):
+            slots = step.microbatches + scenario.layout(step.group).size - 1
+            total += slots * (scale * (step.forward + step.backward) + 4 * _CALL_S)
         else:
             total += _CALL_S + scale * 2 * getattr(step, "size", 0) / bandwidth
     return total
@@ -283,7 +300,7 @@ def _real_length_s(scenario: Scenario, steps: Sequence[Step], scale: float) -> f
 
 def _with_shorter_loops(scenario: Scenario, notes: list[str]) -> Scenario:
     """Leaves out iterations that only repeat the others, if the outcome cannot depend on them."""
-    steps = [step for _, step in walk(scenario.program)]
+    steps = list(triggers(scenario.program))
     if (
         scenario.horizon
         or scenario.timeouts.job
@@ -303,5 +320,5 @@ def _with_shorter_loops(scenario: Scenario, notes: list[str]) -> Scenario:
         )
 
     if any(isinstance(step, Loop) and step.times > enough for step in steps):
-        notes.append(f"Loops were cut to {enough} passes, so later times come early.")
+        notes.append(f"Loops were cut to {enough} iterations, so later times come early.")
     return scenario.model_copy(update={"program": tuple(map(cut, scenario.program))})

@@ -6,17 +6,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
 
+from hangsim.diagnosis.logfolder import DUMP_PREFIX
 from hangsim.scenarios import Cluster, ScenarioError, Settings, Timeout
 from hangsim.scenarios.errors import Mistake, quoted, way_out
 from hangsim.scenarios.pytorch import trees
 from hangsim.scenarios.pytorch.algorithms import MOST_TUNED_HOSTS, SOCKET_TUNING
 from hangsim.scenarios.pytorch.backends import backend_rules
 from hangsim.scenarios.pytorch.nccl import (
+    DUMP_FILES,
     DUMP_WAIT,
     DUMP_WAITS_IN_A_PAUSE,
     HEARTBEAT,
     NcclRules,
     nccl_rules,
+    trace_entries,
 )
 from hangsim.scenarios.pytorch.restarts import HEAD_START_S, OWN_STORE
 from hangsim.scenarios.pytorch.variables import Variables
@@ -28,6 +31,7 @@ from ..protocol.profile import (
     AlgorithmProfile,
     BackendProfile,
     Profile,
+    RecorderProfile,
     WatchdogProfile,
     backend_key,
     nccl_variables,
@@ -35,8 +39,6 @@ from ..protocol.profile import (
 
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-#: Where torch's dumps go. A scenario's go to its temporary folder, not over those of a real job.
-_DUMP_FILES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 #: How far apart ranks may be that come to a point together. It follows the time scale only between
 #: what a busy machine needs, and how long a process takes to exit.
 _SKEW_S, _LEAST_SKEW_S, _MOST_SKEW_S = 1.5, 0.2, 0.5
@@ -61,6 +63,13 @@ def variables(backend: BackendName | None, cap_s: float | None = None) -> dict[s
     return found
 
 
+def capped_pause_s(torch: str, cap_s: float | None, given: Mapping[str, str]) -> float | None:
+    """The watchdog's own pause, if `variables` has cut it. `given` are the job's variables."""
+    if DUMP_WAIT in given or DUMP_WAIT not in variables(None, cap_s):
+        return None
+    return script_profile(torch, {**os.environ, **given}).watchdog.pause_s
+
+
 def scenario_variables(backend: BackendName, settings: Settings, scale: float) -> dict[str, str]:
     found = {**LOCAL, **variables(backend), **settings.stack.env}
     if settings.init_barrier:
@@ -68,8 +77,9 @@ def scenario_variables(backend: BackendName, settings: Settings, scale: float) -
     if settings.launcher.has_agents and not settings.agent_hosts_store:
         found[OWN_STORE] = "1"  # The installed torchrun may be newer than the one imitated.
     if backend == "nccl":
-        if found.keys().isdisjoint(_DUMP_FILES):
-            found |= dict.fromkeys(_DUMP_FILES, "trace_rank_")
+        # A scenario's dumps go to its temporary folder, not over those of a real job.
+        if found.keys().isdisjoint(DUMP_FILES):
+            found |= dict.fromkeys(DUMP_FILES, "trace_rank_")
         if scale != 1:
             found[DUMP_WAIT] = _dump_wait(settings.watchdog.pause_s * scale)
         if settings.watchdog.heartbeat:
@@ -94,11 +104,17 @@ def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
     while True:
         try:
             rules = nccl_rules(torch, Variables(readable))
+            entries = trace_entries(torch, Variables(readable))
         except Mistake as mistake:
             # The variables are the job's own. One that cannot be read is no reason to refuse it.
             del readable[str(mistake.path[-1])]
         else:
-            return replace(_profile(torch, rules, variables, 1.0), variables=variables)
+            prefix = next((env[name] for name in DUMP_FILES if env.get(name)), None)
+            return replace(
+                _profile(torch, rules, variables, 1.0),
+                recorder=RecorderProfile(entries, prefix, DUMP_PREFIX),
+                variables=variables,
+            )
 
 
 def _profile(torch: str, rules: NcclRules, env: Mapping[str, str], scale: float) -> Profile:
@@ -119,8 +135,10 @@ def _profile(torch: str, rules: NcclRules, env: Mapping[str, str], scale: float)
             runs=watchdog.runs,
             raises_in_wait=watchdog.raises_in_wait,
             logs=watchdog.logs,
+            needs_gil=watchdog.needs_gil,
             signals_dump=watchdog.signals_dump,
             pause_s=watchdog.pause_s * scale,
+            aborts_communicators=watchdog.aborts_communicators,
             ends=watchdog.ends,
             heartbeat_s=real_s(watchdog.heartbeat),
             monitor_aborts=watchdog.monitor_aborts,
@@ -134,6 +152,7 @@ def _profile(torch: str, rules: NcclRules, env: Mapping[str, str], scale: float)
             most_tuned_hosts=MOST_TUNED_HOSTS,
             trees=[trees.neighbours(hosts) for hosts in range(_MOST_HOSTS_IN_A_TREE + 1)],
         ),
+        recorder=RecorderProfile(0, None, DUMP_PREFIX),
         rejected_variable=rules.rejected_variable,
         nonblocking_timeout_s=real_s(rules.nonblocking),
         bootstrap_retry_s=known.bootstrap_retry_s * scale,

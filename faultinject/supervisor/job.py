@@ -3,17 +3,28 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from hangsim.scenarios import Fault
 from hangsim.scenarios.pytorch.versions import NEWEST, OLDEST, release
 
 from ..agent.effects import EFFECTS
+from ..evidence.reading import JobEvidence
 from ..protocol.plan import BackendName, Strike
 from ..protocol.profile import Profile
 from ..report.experiment import Experiment, Script
 from .launchers import JobLauncher
 
 MOST_RANKS = 64
+
+
+class JobScheduler(Protocol):
+    """What stands where Slurm does: it may give up on a job, or start its command again."""
+
+    def reason_to_stop(self, evidence: JobEvidence) -> str | None: ...
+
+    def requeues(self, evidence: JobEvidence) -> bool:
+        """Asked once nothing of the job is left."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class JobSpec:
     launcher: JobLauncher
     #: None runs a script on whatever it asks for.
     backend: BackendName | None
+    fake_gpus: int = 0
     faults: Sequence[Fault] = ()
     #: The faults as the agents take them, in the same order.
     strikes: Sequence[Strike] = ()
@@ -42,10 +54,14 @@ class JobSpec:
     #: Whether the ranks' store keys are to start with their agent's restart count.
     prefixes_keys: bool = False
     cap_s: float | None = None
+    #: The watchdog's pause, if `env` shortens it for the cap.
+    capped_pause_s: float | None = None
     #: Keep every call, and not just the latest.
     is_recorded: bool = False
-    #: Real seconds from the launch.
+    fast_forward: bool = False
+    #: Seconds from the launch, on the job's clock and on the real one.
     deadline_s: float | None = None
+    real_deadline_s: float | None = None
     #: Shared with the supervisors of the job's other nodes.
     run_dir: Path | None = None
     logs: Path | None = None
@@ -53,6 +69,13 @@ class JobSpec:
     output: tuple[int, int] | None = None
     notes: Sequence[str] = ()
     script: Script | None = None
+    scheduler: JobScheduler | None = None
+    #: The folder in which each rank writes down the triggers that it comes to.
+    survey: Path | None = None
+    #: It gets a network of its own, even if no fault needs one.
+    is_isolated: bool = False
+    #: Where its temporary folder is made, if not in the usual place.
+    scratch_in: Path | None = None
 
     def is_in_force_at_launch(self, strike: Strike) -> bool:
         """A quota on every rank need not wait for a script to say who its ranks are."""
@@ -75,6 +98,7 @@ class JobSpec:
             struck_at_launch=frozenset(at_launch),
             has_set_times=is_timed or not script or bool(script.horizon_s or script.time_limit_s),
             cap_s=self.cap_s,
+            pause_s=self.capped_pause_s,
             shares_run_dir=self.run_dir is not None,
             notes=[*self.notes, *host_notes],
             script=script,

@@ -15,11 +15,12 @@ from typing import Any
 from .. import host
 from ..errors import JobLostError, UnfitJobError, UnsupportedError
 from ..keeper.sweep import forget_openmp
-from ..protocol.plan import PLAN_VARIABLE
+from ..protocol.plan import FAKE_GPUS_VARIABLE, PLAN_VARIABLE
 
 _SERVER = "from hangsim.faultinject.keeper.server import main; main(*sys.argv[1:])"
 #: Variables that are read once, when Python or torch loads. A server cannot change its mind.
 _READ_AT_IMPORT = (
+    FAKE_GPUS_VARIABLE,
     "LD_",
     "OMP_",
     "MKL_",

@@ -5,7 +5,6 @@ import json
 import signal
 import socket
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,9 +15,9 @@ from hangsim.scenarios.pytorch.launchers import LauncherRules
 from hangsim.scenarios.pytorch.versions import NEWEST
 
 from ..evidence.reading import JobEvidence, Spawned
-from ..keeper.process import Spawn
+from ..keeper.process import ENTRIES, Spawn
+from ..protocol.clock import JobClock
 
-_ENTRIES = ["-m", "_hangsim.agent.entries"]
 #: A pid, and the signal that it is to get.
 Order = tuple[int, int]
 
@@ -98,7 +97,7 @@ class ImitatedLauncher:
     def spawns(self, site: LaunchSite) -> list[Spawn]:
         entry = self.program.entry
         is_warm = site.is_warm and entry is not None
-        cold = [sys.executable, "-u", *_ENTRIES, entry] if entry else list(self.program.command)
+        cold = [sys.executable, "-u", *ENTRIES, entry] if entry else list(self.program.command)
         arguments = [entry] if entry and is_warm else cold
         return [
             Spawn(arguments, site.env | self._variables(rank, site), site.cwd, node, is_warm)
@@ -111,7 +110,7 @@ class ImitatedLauncher:
         for process in evidence.processes.values() if rules.reports != "nobody" else ():
             process.life.is_reported = True
         countdown = self.countdown(evidence)
-        if countdown and time.time() >= countdown.due:
+        if countdown and evidence.clock.is_past(countdown.due):
             left = [] if self._has_killed_all else _living(evidence)
             self._has_killed_all = True
             return [(each.pid, signal.SIGKILL) for each in left]
@@ -123,7 +122,7 @@ class ImitatedLauncher:
         orders = []
         for doomed in by_node if rules.ends == "node" else [living]:
             targets = doomed[:1] if rules.one_at_a_time else doomed
-            orders += terminate(targets, self._signalled, rules)
+            orders += terminate(targets, self._signalled, rules, evidence.clock)
         return orders
 
     def countdown(self, evidence: JobEvidence) -> Countdown | None:
@@ -167,10 +166,10 @@ class RealTorchrun:
             ranks = [rank for rank, each in enumerate(self.nodes) if each == node]
             arguments = ["torchrun", json.dumps(ranks), *self._options(node, site)]
             if self.program.entry:
-                arguments += [*_ENTRIES, self.program.entry]
+                arguments += [*ENTRIES, self.program.entry]
             else:
                 arguments += ["--no-python", *self.program.command]
-            arguments = arguments if site.is_warm else [sys.executable, *_ENTRIES, *arguments]
+            arguments = arguments if site.is_warm else [sys.executable, *ENTRIES, *arguments]
             spawns.append(Spawn(arguments, site.env, site.cwd, node, site.is_warm))
         return spawns
 
@@ -207,17 +206,17 @@ class RealTorchrun:
 
 
 def terminate(
-    targets: Sequence[Spawned], signalled: dict[int, float], rules: LauncherRules
+    targets: Sequence[Spawned], signalled: dict[int, float], rules: LauncherRules, clock: JobClock
 ) -> list[Order]:
     """SIGTERM at first, and SIGKILL once the grace is over. `signalled` remembers since when."""
     orders: list[Order] = []
     for target in targets:
         if target.pid not in signalled:
-            signalled[target.pid] = time.monotonic()
+            signalled[target.pid] = clock.time()
             if rules.continues_first:
                 orders.append((target.pid, signal.SIGCONT))
             orders.append((target.pid, signal.SIGTERM))
-        elif time.monotonic() > signalled[target.pid] + rules.grace_s:
+        if clock.is_past(signalled[target.pid] + rules.grace_s):
             signalled[target.pid] = float("inf")
             orders.append((target.pid, signal.SIGKILL))
     return orders

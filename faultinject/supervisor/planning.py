@@ -12,7 +12,7 @@ from ..agent.effects import EFFECTS
 from ..errors import UnfitJobError, UnsupportedError
 from ..protocol.plan import Plan
 from ..protocol.wording import Wording
-from . import backends
+from . import backends, fastforward
 from .job import JobSpec
 from .launchers import Command
 
@@ -22,12 +22,14 @@ def make_plan(
 ) -> tuple[Plan, list[str]]:
     """The plan, and notes on how this host will carry it out. Refuses what it cannot."""
     kinds = sorted({strike.kind for strike in job.strikes})
+    if job.fast_forward:
+        fastforward.check(job)
     _check_backend(job, kinds)
     notes: list[str] = []
     has_quota = any(EFFECTS[kind].limits_shm for kind in kinds)
     limits_shm = has_quota or any(size is not None for size in job.shm_bytes)
     private_shm = limits_shm and _gets_private_shm(job, notes)
-    private_network = _gets_private_network(job, kinds, notes)
+    private_network = job.is_isolated or _gets_private_network(job, kinds, notes)
     is_emulated = job.backend == "nccl-emulated"
     plan = Plan(
         run_dir=os.fspath(run_dir),
@@ -36,8 +38,11 @@ def make_plan(
         strikes=list(job.strikes),
         backend=job.backend,
         gpus=host.gpus() if job.backend in (None, "nccl") else 0,
+        fake_gpus=job.fake_gpus,
+        clock=os.fspath(scratch / "clock") if job.fast_forward else None,
         cap_s=job.cap_s,
         is_recorded=job.is_recorded,
+        survey=os.fspath(job.survey) if job.survey else None,
         scripted=job.script is not None,
         prefixes_keys=job.prefixes_keys,
         # A private network has only loopback, and its cuts lead to the store by other addresses.
@@ -89,11 +94,12 @@ def _gets_private_shm(job: JobSpec, notes: list[str]) -> bool:
 
 def _gets_private_network(job: JobSpec, kinds: list[str], notes: list[str]) -> bool:
     networked = [kind for kind in kinds if EFFECTS[kind].private_network]
-    if not networked:
+    needy = [kind for kind in networked if EFFECTS[kind].private_network == "needs"]
+    # Dropped packets come again by the kernel's timers, which fast-forward does not move.
+    if not (needy if job.fast_forward else networked):
         return False
     shared = host.Ability("--run-dir joins nodes, which a private network would keep apart")
     ability = shared if job.run_dir else host.private_network()
-    needy = [kind for kind in networked if EFFECTS[kind].private_network == "needs"]
     if needy and not ability:
         raise (UnfitJobError if job.run_dir else UnsupportedError)(
             f"The fault {needy[0]} needs a network namespace, but {ability.obstacle}. "

@@ -54,7 +54,7 @@ def check_logs(logs: Path, shared: Path | None) -> None:
 
 
 def save_logs(evidence: JobEvidence, folder: Path, reported: Callable[[int], int]) -> list[str]:
-    """Each rank's standard error, all its attempts in one file, and the launchers'.
+    """Each rank's standard error, all its attempts in one file, the launchers', and any dumps.
 
     Returns a note for each file in their way, such as one that the job itself has written.
     """
@@ -65,6 +65,7 @@ def save_logs(evidence: JobEvidence, folder: Path, reported: Callable[[int], int
     for key, spawned in evidence.spawned.items():
         if key not in evidence.processes:
             sources.setdefault(LAUNCHER_LOG, []).append(spawned.log)
+    sources |= {dump.name: [dump] for dump in sorted(evidence.folder.glob("dumps/*"))}
     logs = {name: chunks_of(filter(Path.exists, parts)) for name, parts in sources.items()}
     return [
         f"{folder / name} is not hangsim's log: it appeared during the run, and was left alone."

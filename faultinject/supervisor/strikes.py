@@ -32,6 +32,7 @@ def strike_of(
         optimizer_step=fault.optimizer_step,
         repeat=fault.repeat,
         parameters=parameters,
+        attempt=fault.attempt,
     )
 
 

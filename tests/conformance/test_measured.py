@@ -1,6 +1,7 @@
 """Holds the simulator and each real backend to what plain PyTorch was measured to do.
 
-A real case mostly sleeps, so several are played at once, and one test reports on its whole batch.
+Cases are fast-forwarded at their own times, and the basic ones are also played in real time.
+Several are played at once, and one test reports on its whole batch.
 """
 
 import json
@@ -41,13 +42,13 @@ ONE_OF_EACH_KIND = [
 ]
 
 
-def departures(folder, mode, time_scale=1):
+def departures(folder, mode, time_scale=1, fast_forward=False):
     observed = json.loads((folder / "observed.json").read_text())
     scenario = hangsim.load(folder / "scenario.yaml")
     if mode == "simulated":
         run = hangsim.simulate(scenario)
     else:
-        run = hangsim.run(scenario, backend=mode, time_scale=time_scale)
+        run = hangsim.run(scenario, backend=mode, time_scale=time_scale, fast_forward=fast_forward)
     fates = [run.rank(rank).fate for rank in range(scenario.world_size)]
     right_fates = observed["fates"] or [[fate] for fate in fates]
     holds = {
@@ -78,9 +79,12 @@ def launched_by(launcher, measured_on):
     ]
 
 
-def check(batch, backend, time_scale, at_once):
+def check(batch, backend, time_scale=1, at_once=2, fast_forward=False):
+    def play(case):
+        return departures(MEASURED / case, backend, time_scale, fast_forward)
+
     with ThreadPoolExecutor(at_once) as pool:
-        found = list(pool.map(lambda case: departures(MEASURED / case, backend, time_scale), batch))
+        found = list(pool.map(play, batch))
     assert batch
     assert not any(found), "\n\n".join(filter(None, found))
 
@@ -100,25 +104,20 @@ def test_gloo_ends_as_measured(launcher, at_once):
     check(launched_by(launcher, "gloo"), "gloo", 1, at_once)
 
 
-@pytest.mark.parametrize(("launcher", "at_once"), [("none", 9), ("torchrun", 3)])
-def test_gloo_ends_the_hard_cases_as_measured(launcher, at_once):
-    check(launched_by(launcher, "hard/gloo"), "gloo", 0.6, at_once)
-
-
 @pytest.mark.parametrize(("launcher", "at_once"), [("none", 13), ("torchrun", 2)])
 def test_emulated_nccl_ends_as_real_nccl_was_measured_to(launcher, at_once):
     check(launched_by(launcher, "nccl"), "nccl-emulated", 0.3, at_once)
 
 
-@pytest.mark.parametrize(
-    ("launcher", "time_scale", "at_once"), [("none", 0.3, 10), ("torchrun", 0.5, 5)]
-)
-def test_emulated_nccl_ends_the_hard_cases_as_measured(launcher, time_scale, at_once):
-    check(launched_by(launcher, "hard/nccl"), "nccl-emulated", time_scale, at_once)
+@pytest.mark.parametrize("launcher", ["none", "torchrun"])
+@pytest.mark.parametrize("measured_on", ["gloo", "hard/gloo", "nccl", "hard/nccl"])
+def test_fast_forwarded_job_ends_as_measured(measured_on, launcher):
+    backend = "gloo" if measured_on.endswith("gloo") else "nccl-emulated"
+    check(launched_by(launcher, measured_on), backend, fast_forward=True)
 
 
 def test_emulated_nccl_has_each_mechanism_that_was_measured_once():
-    check([f"nccl-once/{case}" for case in ONE_OF_EACH_KIND], "nccl-emulated", 0.3, 10)
+    check([f"nccl-once/{case}" for case in ONE_OF_EACH_KIND], "nccl-emulated", fast_forward=True)
 
 
 @pytest.mark.gpu

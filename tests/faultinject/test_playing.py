@@ -77,7 +77,9 @@ def test_key_that_comes_too_late_blames_the_rank_that_sets_it():
         {"op": "store_get", "key": "ready", "ranks": "0-1"},
     )
 
-    hangsim.run(scenario).expect(status="failed", symptom="store_timeout", culprits=[2])
+    hangsim.run(scenario, fast_forward=True).expect(
+        status="failed", symptom="store_timeout", culprits=[2]
+    )
 
 
 def test_restarted_job_resumes_after_its_checkpoint():
@@ -103,11 +105,13 @@ def test_node_that_never_comes_to_the_rendezvous_is_the_culprit():
         faults=["hang ranks=3 at=rendezvous"],
     )
 
-    hangsim.run(scenario).expect(status="hung", symptom="rendezvous_timeout", culprits=[2, 3])
+    hangsim.run(scenario, fast_forward=True).expect(
+        status="hung", symptom="rendezvous_timeout", culprits=[2, 3]
+    )
 
 
 def test_node_that_comes_a_little_too_late_is_the_only_culprit():
-    run = hangsim.run("node-misses-rendezvous")
+    run = hangsim.run("node-misses-rendezvous", fast_forward=True)
 
     run.expect(status="failed", symptom="rendezvous_timeout", culprits="24-31")
 
@@ -156,7 +160,7 @@ def test_launcher_reports_a_killed_rank(launcher, fate):
     work = {"op": "work", "name": "load", "takes": "10m"}
     scenario = job(work, stack={"launcher": launcher}, faults=["kill ranks=1 after=3m"])
 
-    run = hangsim.run(scenario)
+    run = hangsim.run(scenario, fast_forward=True)
 
     run.expect(status="failed", symptom="killed", culprits=[1])
     assert run.rank(0).fate == fate
@@ -171,7 +175,7 @@ def test_stuck_watchdog_is_reported_with_the_heartbeats_timeout():
         faults=["watchdog_stall ranks=1 at=all_reduce"],
     )
 
-    run = hangsim.run(scenario, backend="nccl-emulated")
+    run = hangsim.run(scenario, backend="nccl-emulated", fast_forward=True)
 
     run.expect(status="failed", symptom="heartbeat_timeout", culprits=[1])
     assert (run.timeout.name, run.timeout.value_s) == ("heartbeat", 120)
@@ -193,7 +197,7 @@ def test_device_fault_before_init_is_acted_out_after_it(fault, symptom):
         faults=[f"{fault} ranks=1 at=init"],
     )
 
-    run = hangsim.run(scenario, backend="nccl-emulated")
+    run = hangsim.run(scenario, backend="nccl-emulated", fast_forward=True)
 
     run.expect(symptom=symptom, culprits=[1])
     assert run.rank(1).fate == "aborted"
@@ -217,7 +221,9 @@ def test_partition_of_no_length_does_not_break_infiniband():
 
 def test_schedulers_time_limit_ends_a_hung_job():
     limits = {"process_group": "1h", "job": "20m"}
-    run = hangsim.run(job(LOOP, timeouts=limits, faults=["hang ranks=2 at=step"]))
+    run = hangsim.run(
+        job(LOOP, timeouts=limits, faults=["hang ranks=2 at=step"]), fast_forward=True
+    )
 
     run.expect(status="failed", symptom="killed", culprits=[2])
     assert {row.fate for row in run.ranks} == {"terminated"}
@@ -228,7 +234,7 @@ def test_time_for_which_a_rank_is_held_comes_on_top_of_its_work(fault):
     faults = [f"{fault} ranks=2 after=30s duration=40s", "delay ranks=2 at=all_reduce duration=12s"]
     scenario = job({"op": "work", "takes": "100s"}, {"op": "all_reduce"}, faults=faults)
 
-    run = hangsim.run(scenario, time_scale=0.03)
+    run = hangsim.run(scenario, fast_forward=True)
 
     run.expect(status="completed")
     assert run.ended_at_s >= 152

@@ -32,7 +32,7 @@ def names_the_cure(run):
 
 
 def test_restarted_rank_fetches_the_old_id_and_is_refused():
-    run = hangsim.run(job(), backend="nccl-emulated", time_scale=0.15)
+    run = hangsim.run(job(), backend="nccl-emulated", fast_forward=True)
 
     run.expect(status="failed", restarts=1, culprits=[1])
     assert (run.rank(1).fate, run.rank(1).symptom) == ("raised", "peer_lost")
@@ -41,7 +41,7 @@ def test_restarted_rank_fetches_the_old_id_and_is_refused():
 
 
 def test_restarted_gloo_job_reads_the_old_addresses():
-    run = hangsim.run(job(ranks_per_node=3, backend="gloo"))
+    run = hangsim.run(job(ranks_per_node=3, backend="gloo"), fast_forward=True)
 
     assert (run.status, run.restarts, run.recovered_at_s) == ("failed", 1, None)
     assert names_the_cure(run)
@@ -58,14 +58,16 @@ def test_first_rank_that_is_well_ahead_replaces_the_old_id():
     [("gloo", {"keys_per_attempt": True}), ("nccl-emulated", {"torch": "2.5"})],
 )
 def test_keys_for_each_attempt_cure_one_node(backend, stack):
-    hangsim.run(job(**stack), backend=backend).expect(status="completed", restarts=1)
+    hangsim.run(job(**stack), backend=backend, fast_forward=True).expect(
+        status="completed", restarts=1
+    )
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl-emulated"])
 def test_cure_brings_two_nodes_back(backend):
     scenario = job(nodes=2, ranks_per_node=1, **CURE)
 
-    run = hangsim.run(scenario, backend=backend)
+    run = hangsim.run(scenario, backend=backend, fast_forward=True)
 
     run.expect(status="completed", restarts=1, culprits=[1])
     assert run.recovered_at_s is not None
@@ -75,7 +77,7 @@ def test_cure_brings_two_nodes_back(backend):
 def test_static_rendezvous_restarts_each_node_alone_as_simulated():
     scenario = job(nodes=2, ranks_per_node=1, env={"TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC": 90})
 
-    both = hangsim.crosscheck(scenario, backend="nccl-emulated", time_scale=0.15)
+    both = hangsim.crosscheck(scenario, backend="nccl-emulated", fast_forward=True)
 
     assert both.agree
     for run in (both.simulated, both.real):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from ...protocol.plan import BackendName, Plan, Strike
 from ...protocol.record import JournalWriter
@@ -17,6 +18,8 @@ from ..tracking.identity import Identity
 
 #: Takes the `StruckRank`, the `Strike`, and by name each of the fault's own fields.
 Act = Callable[..., None]
+#: What a fault may have to wait for, once its trigger has come.
+Subject = Literal["write", "tensor"]
 
 
 class Impossible(Exception):
@@ -35,10 +38,13 @@ class StruckRank:
     groups: GroupTable
     damage: Damage
     device: DeviceState
+    #: For a fault that `awaits` one: the `FileWrite` or the `Operand`.
+    subject: Any = None
 
     def step(self, strike: Strike) -> str:
         """What the rank was about to do."""
-        return self.calls.label or strike.at or ""
+        at = self.subject.step if self.subject else strike.at
+        return self.calls.label or at or ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,9 @@ class FaultEffect:
     act: Act
     #: It happens to the code that the rank is running, so a timer must interrupt that thread.
     on_main_thread: bool
+    #: It can be done in a rank's worker. Any other needs the rank's own connections or device.
+    in_workers: bool
+    awaits: Subject | None
     #: The only backends that can have it, and what to tell whoever asks for another.
     backends: tuple[BackendName, ...] | None
     refusal: str
@@ -69,6 +78,8 @@ def effect(
     kind: str,
     *,
     on_main_thread: bool = False,
+    in_workers: bool = False,
+    awaits: Subject | None = None,
     backends: tuple[BackendName, ...] | None = None,
     refusal: str = "",
     private_network: Literal["needs", "prefers"] | None = None,
@@ -82,6 +93,8 @@ def effect(
         EFFECTS[kind] = FaultEffect(
             act=act,
             on_main_thread=on_main_thread,
+            in_workers=in_workers,
+            awaits=awaits,
             backends=backends,
             refusal=refusal,
             private_network=private_network,
@@ -94,11 +107,18 @@ def effect(
     return declare
 
 
-def apply(rank: StruckRank, strike: Strike) -> None:
+def apply(rank: StruckRank, strike: Strike, subject: Any = None) -> None:
+    rank = replace(rank, subject=subject)
     rank.calls.sweep()
-    stack = frames.of_main_thread()
-    rank.journal.write("fault", index=strike.index, label=rank.step(strike), stack=stack)
+    stack, own = frames.of_main_thread(), frames.describe(frames.trail(sys._getframe()))
+    chosen = EFFECTS[strike.kind]
+    rank.journal.write("fault", index=strike.index, label=rank.step(strike), stack=stack, own=own)
     try:
-        EFFECTS[strike.kind].act(rank, strike, **strike.parameters)
+        if rank.identity.is_worker and not chosen.in_workers:
+            raise Impossible(
+                "the function ran in a worker, and this fault strikes only a rank itself. "
+                "Use at=dataloader"
+            )
+        chosen.act(rank, strike, **strike.parameters)
     except Impossible as reason:
         rank.journal.write("impossible", index=strike.index, reason=str(reason))

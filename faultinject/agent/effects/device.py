@@ -70,6 +70,10 @@ def kernel_hang(rank: StruckRank, strike: Strike) -> None:
     rank.device.stream_is_stalled = True
     if torch:
         torch.cuda._sleep(1 << 62)
+    elif rank.plan.fake_gpus and "torch" in sys.modules:
+        from ..cuda.gpu import streams
+
+        streams.stall()
 
 
 @effect(

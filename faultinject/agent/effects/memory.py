@@ -8,7 +8,7 @@ from ..system import shm
 from .declaring import StruckRank, effect
 
 
-@effect("shm_quota", limits_shm=True)
+@effect("shm_quota", in_workers=True, limits_shm=True)
 def shm_quota(rank: StruckRank, strike: Strike, size: int) -> None:
     node = rank.plan.node_of(rank.identity.first_number)
     if rank.plan.private_shm:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -21,6 +22,7 @@ from ..backend import OperatorCall
 from ..rank import Rank
 from ..tracking.frames import trail
 from ..tracking.groups import TrackedGroup
+from . import tensors
 
 #: The scenario language's name for each operator.
 OPERATORS = {
@@ -46,7 +48,9 @@ OPERATORS = {
     "recv_": "recv",
     "recv_any_source_": "recv",
 }
+_SENDS_NOTHING = ("barrier", "monitored_barrier", "recv")
 
+_MILLISECOND = timedelta(milliseconds=1)
 _torch: Any = torch
 _dist: Any = dist
 _PYTHON_CALLS = vars(dist.distributed_c10d)
@@ -87,9 +91,9 @@ def _kernel(name: str, operator: Any) -> Callable[..., Any]:
         process_group = unbox(args[group_at])
         group = rank.groups.get(process_group) or _adopt(rank, process_group)
         peer = NO_PEER if peer_at is None else args[peer_at]
-        if rank.plan.cap_s and timeout_at is not None and timeout_at < len(args):
-            timeout_ms = min(args[timeout_at], round(rank.plan.cap_s * 1000))
-            args = (*args[:timeout_at], timeout_ms, *args[timeout_at + 1 :])
+        if timeout_at is not None and timeout_at < len(args) and args[timeout_at] > 0:
+            timeout = rank.timeouts.capped(name, args[timeout_at] * _MILLISECOND)
+            args = (*args[:timeout_at], round(timeout / _MILLISECOND), *args[timeout_at + 1 :])
         calls = rank.calls
         size_bytes = round(_size(args[tensor_at]) * calls.magnification)
         call = OperatorCall(
@@ -100,6 +104,8 @@ def _kernel(name: str, operator: Any) -> Callable[..., Any]:
             done: Any = _torch.futures.Future()
             done.set_result(call.outputs())
             return call.outcome(done)[1]
+        if rank.schedule.waiting["tensor"] and name not in _SENDS_NOTHING:
+            tensors.offer(rank.schedule, args[group_at - 1], name)
         sequence = group.advance((name, peer) if is_transfer else None)
         call.number = calls.ring.begin(name, calls.label, group.number, sequence, peer, size_bytes)
         if name == "monitored_barrier" and timeout_at is not None:
@@ -126,9 +132,11 @@ def _waiter(original: Callable[..., Any]) -> Callable[..., Any]:
         if rank is None:
             return original(work) if timeout is None else original(work, timeout)
         has_own_limit = bool(timeout)
+        if timeout:
+            timeout = rank.timeouts.capped("wait", timeout)
         # A send or recv on gloo keeps the timeout that its group was born with.
-        if rank.plan.cap_s and (timeout or rank.calls.is_transfer(work)):
-            timeout = min(timeout or timedelta.max, timedelta(seconds=rank.plan.cap_s))
+        if not timeout and rank.plan.cap_s and rank.calls.is_transfer(work):
+            timeout = timedelta(seconds=rank.plan.cap_s)
         call = rank.calls.awaits(work)
         try:
             result = rank.backend.wait(original, work, timeout)
@@ -138,6 +146,9 @@ def _waiter(original: Callable[..., Any]) -> Callable[..., Any]:
             if call:
                 rank.calls.note_origin(call, trail(sys._getframe()))
                 rank.calls.fail(call, error)
+            # A work keeps its group's connections open, and the handler may want them closed.
+            traceback.clear_frames(error.__traceback__)
+            del work
             raise
         if call:
             rank.calls.ring.mark(call, DONE)
@@ -146,12 +157,12 @@ def _waiter(original: Callable[..., Any]) -> Callable[..., Any]:
     return wait
 
 
-def _size(tensors: Any) -> int:
-    while type(tensors) is list:
-        if len(tensors) != 1:
-            return sum(map(_size, tensors))
-        tensors = tensors[0]
-    size: int = tensors.numel() * tensors.itemsize
+def _size(given: Any) -> int:
+    while type(given) is list:
+        if len(given) != 1:
+            return sum(map(_size, given))
+        given = given[0]
+    size: int = given.numel() * given.itemsize
     return size
 
 

@@ -13,7 +13,8 @@ from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
 from ...protocol.profile import backend_name
-from ..backend import Arguments
+from ...protocol.record import group_name
+from ..backend import Arguments, CollectiveBackend
 from ..rank import Rank
 from ..system import resolver
 from ..system.patching import Original, wrap
@@ -47,6 +48,8 @@ class GroupHooks:
             ("destroy_process_group", self._destroy),
         ):
             wrap(c10d, name, _in_a_rank(hook))
+        if hasattr(c10d, "_abort_process_group"):
+            wrap(c10d, "_abort_process_group", _in_a_rank(self._abort))
         if hasattr(c10d.ProcessGroup, "set_timeout"):
             wrap(c10d.ProcessGroup, "set_timeout", self._set_own_timeout)
 
@@ -77,7 +80,9 @@ class GroupHooks:
             getattr(store, "_underlying_non_prefix_store", 0), "port", None
         )
         if rank.plan.cap_s:
-            self._cap_default_group(rank, rank.plan.cap_s)
+            self._cap_default_group(rank)
+        else:
+            rank.timeouts.note("store", store.timeout)
         return None
 
     def _prepare(self, rank: Rank, arguments: Arguments) -> None:
@@ -95,17 +100,15 @@ class GroupHooks:
             variables=variables,
         )
         if rank.plan.backend == "nccl-emulated" and not self._generation:
-            from ..nccl.backend import EmulatedNccl
-
-            rank.backend = EmulatedNccl(
+            rank.backend = _emulation(rank.plan.fake_gpus)(
                 rank.backend, rank.plan, rank.journal, rank.calls, rank.damage, rank.device
             )
         if not rank.plan.scripted:
             rank.plan.claim("arrived", str(rank.identity.attempt), str(rank.identity.number))
-            functions.intercept_in_script(rank.plan)
+            functions.catch_up(rank.plan)
             rank.schedule.start(rank.plan.clock_origin())
 
-    def _cap_default_group(self, rank: Rank, cap_s: float) -> None:
+    def _cap_default_group(self, rank: Rank) -> None:
         world = self._c10d.GroupMember.WORLD
         if "nccl" in rank.groups[world].backend:
             # NCCL's init waits for nobody, so a peer's slow imports would count against the cap.
@@ -115,7 +118,7 @@ class GroupHooks:
             while len(os.listdir(arrived)) < expected and time.monotonic() < patience:
                 time.sleep(0.01)
         store = self._c10d._get_default_store()
-        store.set_timeout(min(store.timeout, timedelta(seconds=cap_s)))
+        store.set_timeout(rank.timeouts.capped("store", store.timeout))
         self._change_timeout(rank, world, rank.groups[world].timeout_s)
 
     def _new_group(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
@@ -124,24 +127,27 @@ class GroupHooks:
         if not rank.reach("new_group", members):
             return None
         if rank.plan.cap_s:
-            cap = timedelta(seconds=rank.plan.cap_s)
-            arguments["timeout"] = min(arguments.get("timeout") or cap, cap)
+            timeout = arguments.get("timeout") or rank.backend.default_timeout(
+                arguments.get("backend")
+            )
+            arguments["timeout"] = rank.timeouts.capped(group_name(members), timeout)
         with self._meeting(rank, "new_group", members):
             return rank.backend.new_group(original, arguments)
 
     def _build(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
         if rank.plan.cap_s and not arguments["global_ranks_in_group"]:
-            self._cap_at_birth(rank, arguments, timedelta(seconds=rank.plan.cap_s))
+            self._cap_at_birth(rank, arguments)
         result, backend, timeout_s = rank.backend.build(original, arguments)
         if isinstance(result[0], self._c10d.ProcessGroup):
             members = list(arguments["global_ranks_in_group"] or range(arguments["group_size"]))
             key = f"{self._generation} {arguments['group_name']}"
-            rank.groups[result[0]] = rank.groups.introduce(
+            rank.groups[result[0]] = group = rank.groups.introduce(
                 key, [int(member) for member in members], backend=backend, timeout_s=timeout_s
             )
+            rank.timeouts.note(group.name, timedelta(seconds=timeout_s))
         return result
 
-    def _cap_at_birth(self, rank: Rank, arguments: Arguments, cap: timedelta) -> None:
+    def _cap_at_birth(self, rank: Rank, arguments: Arguments) -> None:
         """In older releases a gloo group keeps the timeout that it was built with."""
         is_old = sys.modules["torch"].__version__ < (2, 13)
         is_default = not self._c10d.is_initialized() and rank.plan.backend != "nccl-emulated"
@@ -150,7 +156,7 @@ class GroupHooks:
             stem = f"hangsim/{rank.identity.attempt}/{self._generation}"
             arguments["store"].set(f"{stem}/{arguments['group_rank']}", "")
             arguments["store"].wait([f"{stem}/{each}" for each in range(arguments["group_size"])])
-            arguments["timeout"] = min(arguments["timeout"], cap)
+            arguments["timeout"] = rank.timeouts.capped("process_group", arguments["timeout"])
 
     def _set_timeout(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
         process_group = arguments.get("group") or self._c10d.GroupMember.WORLD
@@ -169,8 +175,9 @@ class GroupHooks:
 
     def _change_timeout(self, rank: Rank, process_group: Any, timeout_s: float) -> None:
         group = rank.groups[process_group]
-        group.timeout_s = min(timeout_s, rank.plan.cap_s or timeout_s)
-        rank.backend.set_timeout(process_group, timedelta(seconds=group.timeout_s))
+        timeout = rank.timeouts.capped(group.name, timedelta(seconds=timeout_s))
+        group.timeout_s = timeout.total_seconds()
+        rank.backend.set_timeout(process_group, timeout)
         rank.journal.write("timeout", group=group.number, timeout_s=group.timeout_s)
 
     def _destroy(self, rank: Rank, original: Original, arguments: Arguments) -> Any:
@@ -187,13 +194,14 @@ class GroupHooks:
             return None
         with rank.calls.span("destroy" if process_group is None else "destroy_group"):
             rank.backend.destroy(process_group)
-            rank.calls.sweep()
-            # gloo closes a group's connections only when the last reference to it goes.
-            if process_group is None:
-                rank.groups.clear()
-                os.environ.pop(INSIDE_VARIABLE, None)
-            rank.groups.pop(process_group, None)
+            _let_go(rank, process_group)
             return original(**arguments)
+
+    def _abort(self, rank: Rank, original: Original, arguments: Arguments) -> None:
+        process_group = arguments.get("group")
+        is_world = process_group is self._c10d.GroupMember.WORLD
+        original(**arguments)
+        _let_go(rank, None if is_world else process_group)
 
     @contextlib.contextmanager
     def _meeting(self, rank: Rank, op: str, members: list[int]) -> Iterator[None]:
@@ -204,6 +212,25 @@ class GroupHooks:
         names = resolver.without_dns() if self._needs_no_names else contextlib.nullcontext()
         with rank.calls.span(op, group=self._meetings[key]), rank.calls.unrecorded(), names:
             yield
+
+
+def _let_go(rank: Rank, process_group: Any) -> None:
+    """gloo closes a group's connections only when the last reference to it goes. None is all."""
+    rank.calls.sweep()
+    if process_group is None:
+        rank.groups.clear()
+        os.environ.pop(INSIDE_VARIABLE, None)
+    rank.groups.pop(process_group, None)
+
+
+def _emulation(fake_gpus: int) -> Callable[..., CollectiveBackend]:
+    if fake_gpus:
+        from ..nccl.fakegpus.backend import NcclOnFakeGpus
+
+        return NcclOnFakeGpus
+    from ..nccl.backend import EmulatedNccl
+
+    return EmulatedNccl
 
 
 def timeout_setter(c10d: Any) -> str:

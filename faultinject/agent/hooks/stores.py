@@ -44,18 +44,17 @@ def _call(op: str, original: Original, store: Any, *args: Any, **kwargs: Any) ->
     if not rank.reach(op):
         return None
     if rank.plan.cap_s and rank.groups and op == "store_get":
-        cap = timedelta(seconds=rank.plan.cap_s)
-        store.set_timeout(min(store.timeout or cap, cap))
-        args = tuple(_capped(each, cap) for each in args)
-        kwargs = {name: _capped(each, cap) for name, each in kwargs.items()}
+        store.set_timeout(_capped(rank, store.timeout or timedelta(seconds=rank.plan.cap_s)))
+        args = tuple(_capped(rank, each) for each in args)
+        kwargs = {name: _capped(rank, each) for name, each in kwargs.items()}
     keys = args[0] if args else kwargs.get("key", "")
     key = keys if isinstance(keys, str) else ", ".join(map(str, keys))
     with rank.calls.span(op, f"{rank.calls.label}\t{key}"):
         return original(store, *args, **kwargs)
 
 
-def _capped(argument: Any, cap: timedelta) -> Any:
-    return min(argument, cap) if isinstance(argument, timedelta) else argument
+def _capped(rank: Rank, argument: Any) -> Any:
+    return rank.timeouts.capped("store", argument) if isinstance(argument, timedelta) else argument
 
 
 def _connect(original: Original, *args: Any, **kwargs: Any) -> Any:

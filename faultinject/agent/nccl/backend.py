@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -17,19 +16,22 @@ from ...protocol.profile import BackendProfile, backend_key, backend_name, broug
 from ...protocol.record import NO_PEER, JournalWriter
 from ..backend import Arguments, CollectiveBackend, OperatorCall
 from ..effects import EFFECTS
+from ..system import clock
 from ..system.patching import Original, wrap
 from ..tracking.calls import CallTracker
 from ..tracking.damage import Damage, DeviceState
 from .communicator import NEVER, EmulatedCommunicator
 from .connector import Connector
 from .enqueuer import Enqueuer
+from .gpuside import GpuSide
 from .group import EmulatedGroup, is_checked
 from .handles import WorkHandles
 from .monitor import EmulatedMonitor
 from .watchdog import EmulatedWatchdog
+from .work import EmulatedWork
 
 _LAZY_GLOO = "TORCH_GLOO_LAZY_INIT"
-_ONLY_GLOO = ("gloo", "cpu:gloo")
+ONLY_GLOO = ("gloo", "cpu:gloo")
 _dist: Any = dist
 
 
@@ -58,6 +60,7 @@ class EmulatedNccl:
         #: By torch's ProcessGroup object.
         self._groups: dict[Any, EmulatedGroup] = {}
         self._handles = WorkHandles(calls)
+        self._gpus = GpuSide()
         # Each init makes these three anew, since NCCL's variables may have changed.
         self._connector = Connector(plan, plan.profile, calls, damage)
         self._watchdog: EmulatedWatchdog | None = None
@@ -69,6 +72,8 @@ class EmulatedNccl:
         self._being_made: BackendProfile | None = None
         self._is_eager = self._is_batching = False
         wrap(_dist.Work, "is_completed", self._handles.is_completed)
+        if hasattr(_dist.ProcessGroup, "abort"):
+            wrap(_dist.ProcessGroup, "abort", self._abort)
         for module in (_dist, _dist.distributed_c10d):
             wrap(module, "batch_isend_irecv", self._batch)
 
@@ -90,20 +95,28 @@ class EmulatedNccl:
         )
         is_cut = any(EFFECTS[each.kind].private_network == "needs" for each in plan.strikes)
         monitor = EmulatedMonitor(
-            profile.watchdog, plan.wording, world, device, calls, has_network_fault=is_cut
+            profile.watchdog,
+            plan.wording,
+            world,
+            device,
+            calls,
+            self._gpus,
+            has_network_fault=is_cut,
         )
         self._monitors.append(monitor)
         self._watchdog = watchdog = EmulatedWatchdog(
-            profile.watchdog, plan.wording, monitor, world.index, device
+            profile.watchdog, plan.wording, monitor, world.index, device, self._gpus, self._journal
         )
-        self._enqueuer = Enqueuer(profile, plan.wording, connector, watchdog, calls, device)
+        self._enqueuer = Enqueuer(
+            profile, plan.wording, connector, watchdog, calls, device, self._gpus
+        )
         if self._is_eager:
             connector.communicator(world)
 
     def new_group(self, new_group: Original, arguments: Arguments) -> Any:
         name = backend_name(asked) if (asked := arguments.get("backend")) else None
-        if name in _ONLY_GLOO:
-            if not self._plan.scripted:
+        if name in ONLY_GLOO:
+            if not (self._plan.scripted or self._plan.fake_gpus):
                 self._journal.note("A group that new_group was asked to make on gloo stayed gloo.")
             return new_group(**arguments)
         backend = self._inherited if name is None else self._backend_for(name, self._is_eager)
@@ -111,6 +124,13 @@ class EmulatedNccl:
         if self._is_eager and not arguments.get("use_local_synchronization"):
             self._connector.split(self._groups[_dist.group.WORLD], self._groups.get(made))
         return made
+
+    def default_timeout(self, backend: Any) -> timedelta:
+        name = backend_name(backend) if backend else None
+        if name in ONLY_GLOO:
+            return self._stock.default_timeout(backend)
+        profile = self._inherited if name is None else self._backend_for(name, self._is_eager)
+        return timedelta(seconds=profile.default_timeout_s)
 
     def build(self, helper: Original, arguments: Arguments) -> tuple[Any, str, float]:
         if (backend := self._being_made) is None:
@@ -135,7 +155,7 @@ class EmulatedNccl:
             )
             store = _dist.PrefixStore("cuda/", _dist.PrefixStore(f"{name}/", arguments["store"]))
             self._groups[result[0]] = EmulatedGroup(
-                members, arguments["group_rank"], store, prefix, backend
+                len(self._groups), members, arguments["group_rank"], store, prefix, backend
             )
         return result, "nccl-emulated", timeout.total_seconds()
 
@@ -149,19 +169,14 @@ class EmulatedNccl:
             raise ValueError("monitored_barrier is only implemented for GLOO backend.")
         if call.name == "recv" and call.peer == NO_PEER:
             raise RuntimeError("ProcessGroupNCCL does not support recvAnysource")
-        assert self._enqueuer is not None
-        if call.name in ("send", "recv"):
-            work = self._enqueuer.transfer(
-                group, call, is_batched=self._is_batching, is_eager=self._is_eager
-            )
-        else:
-            work = self._enqueuer.collective(group, call)
-        return self._handles.hand_out(work)
+        return self._enqueue(call)
 
     def wait(self, wait: Original, work: Any, timeout: timedelta | None) -> Any:
         if (ours := self._handles.find(work)) is None:
             return self._stock.wait(wait, work, timeout)
-        self._handles.wait(ours, timeout, self._profile.watchdog)
+        self._handles.poll(ours, timeout, self._profile.watchdog)
+        with self._calls.park():
+            ours.future.wait()
         return True
 
     def set_timeout(self, process_group: Any, timeout: timedelta) -> None:
@@ -206,6 +221,19 @@ class EmulatedNccl:
                 monitor.join(self._plan.cap_s)
         self.destroy(None)
 
+    def _enqueue(self, call: OperatorCall) -> Any:
+        work = self._work_for(call)
+        return self._handles.hand_out(work, call.outcome(work.future))
+
+    def _work_for(self, call: OperatorCall) -> EmulatedWork:
+        assert self._enqueuer is not None
+        group = self._groups[call.process_group]
+        if call.name not in ("send", "recv"):
+            return self._enqueuer.collective(group, call)
+        return self._enqueuer.transfer(
+            group, call, is_batched=self._is_batching, is_eager=self._is_eager
+        )
+
     def _backend_for(self, name: str, is_eager: bool) -> BackendProfile:
         backends = self._profile.backends
         if name == "gloo":
@@ -235,7 +263,20 @@ class EmulatedNccl:
                 watchdog.is_busy
                 or any(work.communicator in communicators for work in list(watchdog.pending))
             ):
-                time.sleep(0.01)
+                clock.pause(0.01)
+
+    def _abort(self, original: Original, process_group: Any) -> None:
+        group, watchdog = self._groups.get(process_group), self._watchdog
+        if group is None or watchdog is None:
+            original(process_group)
+            return
+        for communicator in list(group.communicators.values()):
+            watchdog.release(communicator)
+        self._after_abort(process_group, watchdog)
+
+    def _after_abort(self, process_group: Any, watchdog: EmulatedWatchdog) -> None:
+        if process_group is _dist.group.WORLD:
+            self._monitors[-1].stop()
 
     def _batch(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         self._is_batching = True

@@ -16,16 +16,16 @@ import torch
 import torch.distributed as dist
 
 from ...protocol.plan import Plan
-from ...protocol.profile import Profile
+from ...protocol.profile import CARRIER_TIMEOUT_S, Profile
 from ..system import shm
 from ..tracking.damage import Damage
-from .bootstrap import Bootstrap
-from .interconnect import Interconnect
-from .links import Inbox
-from .routes import LinkSet
+from .transport.bootstrap import Bootstrap
+from .transport.interconnect import Interconnect
+from .transport.links import Inbox
+from .transport.routes import LinkSet
 
 #: As good as for ever, and within the milliseconds that an int holds.
-NEVER = timedelta(days=20)
+NEVER = timedelta(seconds=CARRIER_TIMEOUT_S)
 #: gloo's tags for the links of a chain or a star, for those of send and recv, and for nothing.
 COLLECTIVE_TAG, TRANSFER_TAG, _UNUSED_TAG = 1, 2, 3
 #: The place in torch's source that its messages name.

@@ -15,10 +15,10 @@ from ...protocol.plan import Plan
 from ...protocol.profile import Profile
 from ..tracking.calls import CallTracker
 from ..tracking.damage import Damage
-from .bootstrap import Expired, Refused
 from .communicator import SOURCE, EmulatedCommunicator
 from .group import OWN, EmulatedGroup
-from .routes import LinkSet
+from .transport.bootstrap import Expired, Refused
+from .transport.routes import LinkSet
 
 
 class Connector:

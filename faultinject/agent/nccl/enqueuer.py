@@ -16,10 +16,12 @@ from ...protocol.wording import Wording
 from ..backend import OperatorCall
 from ..tracking.calls import CallTracker
 from ..tracking.damage import DeviceState
-from . import kernels, routes
+from . import kernels
 from .communicator import SOURCE, TRANSFER_TAG, EmulatedCommunicator
 from .connector import Connector
+from .gpuside import GpuSide
 from .group import EmulatedGroup, is_checked
+from .transport import routes
 from .watchdog import EmulatedWatchdog
 from .work import EmulatedWork
 
@@ -37,6 +39,7 @@ class Enqueuer:
         watchdog: EmulatedWatchdog,
         calls: CallTracker,
         device: DeviceState,
+        gpus: GpuSide,
     ) -> None:
         self._profile = profile
         self._wording = wording
@@ -45,6 +48,7 @@ class Enqueuer:
         self._calls = calls
         self._ring = calls.ring
         self._device = device
+        self._gpus = gpus
 
     def collective(self, group: EmulatedGroup, call: OperatorCall) -> EmulatedWork:
         if is_checked():
@@ -111,8 +115,7 @@ class Enqueuer:
             call=call,
             communicator=communicator,
             sequence=sequence,
-            index=group.index,
-            prefix=group.prefix,
+            emulated_group=group,
             wording=self._wording,
             nccl_version=self._profile.nccl_version,
             ring=self._ring,
@@ -125,6 +128,7 @@ class Enqueuer:
         work.has_device_fault = self._device.is_doomed
         never_runs = self._device.stream_is_stalled or self._device.is_doomed
         self._ring.mark(work.call.number, State.UNSTARTED if never_runs else State.PENDING)
+        self._gpus.launch(work)
         is_locked_out = self._watchdog.holds_lock_on(work)
         self._watchdog.follow(work)
         if not never_runs:

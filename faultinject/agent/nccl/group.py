@@ -20,6 +20,8 @@ _dist: Any = dist
 class EmulatedGroup:
     """What ProcessGroupNCCL keeps for a group."""
 
+    #: torch's PG ID: how many groups this rank had before it.
+    number: int
     members: list[int]
     #: This rank's place among them.
     index: int

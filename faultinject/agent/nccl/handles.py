@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from ...protocol.profile import WatchdogProfile
 from ..backend import OperatorCall
+from ..system import clock
 from ..system.patching import Original
 from ..tracking.calls import CallTracker
 from .work import EmulatedWork
@@ -30,9 +31,9 @@ class WorkHandles:
         # Python gets the same object back from C++ only as long as somebody holds it.
         self._on_their_way: deque[Any] = deque(maxlen=_FEWEST_HELD)
 
-    def hand_out(self, work: EmulatedWork) -> Any:
+    def hand_out(self, work: EmulatedWork, outcome: tuple[Any, Any]) -> Any:
         """What the work's operator is to return."""
-        handle, result = work.call.outcome(work.future)
+        handle, result = outcome
         self._works[handle] = work
         self._on_their_way.append(handle)
         return result
@@ -51,8 +52,15 @@ class WorkHandles:
         work = self._works.get(handle)
         return original(handle) if work is None else work.future.done()
 
-    def wait(self, work: EmulatedWork, timeout: timedelta | None, rules: WatchdogProfile) -> None:
-        """`WorkNCCL::wait`. It raises only with a timeout of its own, or with no watchdog."""
+    def poll(
+        self,
+        work: EmulatedWork,
+        timeout: timedelta | None,
+        rules: WatchdogProfile,
+        *,
+        tells_watchdog: bool = False,
+    ) -> None:
+        """The part of `WorkNCCL::wait` that raises: with a timeout of its own, or no watchdog."""
         # From 2.8 a plain call makes no work to wait on, so only an explicit wait can raise.
         is_plain = not _argument(work.call, "async_op", default=True)
         raises = not rules.runs and (rules.raises_in_wait or not is_plain)
@@ -63,12 +71,11 @@ class WorkHandles:
                 if failure or time.monotonic() >= until:
                     error = _dist.DistBackendError(failure[1] if failure else work.timeout_text())
                     self._calls.fail(work.call.number, error)
+                    work.is_given_up = tells_watchdog
                     work.on_finish(work)
                     work.communicator.close()
                     raise error
-                time.sleep(0.005)
-        with self._calls.park():
-            work.future.wait()
+                clock.pause(0.005, min(until, work.fails_at) if raises else until)
 
 
 def _argument(call: OperatorCall, name: str, default: Any) -> Any:

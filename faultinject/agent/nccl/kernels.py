@@ -9,12 +9,20 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._pytree import tree_map_only
 
 from ..backend import OperatorCall
-from . import links
 from .communicator import COLLECTIVE_TAG, TRANSFER_TAG, EmulatedCommunicator
+from .transport import links
 
 _SAME_SIZE = ("all_reduce", "broadcast", "reduce")
+#: NCCL looks only at how many elements their tensors have, and gloo at the shapes too.
+_FLAT = (
+    "_allgather_base_",
+    "_reduce_scatter_base_",
+    "allgather_into_tensor_coalesced_",
+    "reduce_scatter_tensor_coalesced_",
+)
 
 _dist: Any = dist
 
@@ -103,11 +111,22 @@ class _CollectiveKernel:
         self._agree()  # gloo aborts the process on sizes that differ.
         if call.name == "barrier":
             return
-        substitutes = {"process_group": communicator.process_group.boxed(), "timeout": -1}
         names = (argument.name for argument in call.operator._schema.arguments)
-        args = [substitutes.get(name, arg) for name, arg in zip(names, call.args, strict=False)]
+        given: dict[str, Any] = dict(zip(names, call.args, strict=False))
+        substitutes = {"process_group": communicator.process_group.boxed(), "timeout": -1}
+        op: Any = given.get("reduce_op")
+        is_mean = hasattr(op, "op") and op.op() == int(_dist.ReduceOp.AVG)
+        if is_mean:
+            # A new one is a sum. gloo cannot average integers.
+            substitutes["reduce_op"] = torch.classes.c10d.ReduceOp()
+        args = [substitutes.get(name, arg) for name, arg in given.items()]
+        if call.operator._opname in _FLAT:
+            args[:2] = tree_map_only(torch.Tensor, lambda each: each.data.view(-1), args[:2])
         result = call.operator.redispatch(call.keys, *args, **call.kwargs)
         _dist.Work.unbox(result[-1] if type(result) is tuple else result).wait()
+        if op is not None and (call.name != "reduce" or self._me == self._root):
+            for total in call.outputs():
+                _finish(total.data, self._size if is_mean else None)
 
     def _agree(self) -> None:
         """Waits for every member, and checks that they have all made this call."""
@@ -122,6 +141,14 @@ class _CollectiveKernel:
 
     def _receive(self, peer: int, tensor: Any) -> None:
         self._communicator.inbox(peer % self._size, COLLECTIVE_TAG).receive(tensor, self._mark)
+
+
+def _finish(total: Any, divisor: int | None) -> None:
+    """Turns gloo's result into NCCL's, which rounds towards zero, and never adds up bools."""
+    if total.dtype == torch.bool:
+        total.view(torch.uint8).clamp_(max=1)
+    elif divisor:
+        total.div_(divisor, rounding_mode=None if total.is_floating_point() else "trunc")
 
 
 def _combination(boxed_op: Any) -> Callable[[Any, Any], Any] | None:

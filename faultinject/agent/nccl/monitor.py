@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 from ...protocol.profile import WatchdogProfile
 from ...protocol.wording import Wording
-from ..system import native
+from ..system import clock, native
 from ..tracking.calls import CallTracker
 from ..tracking.damage import DeviceState
+from .gpuside import GpuSide
 from .group import EmulatedGroup
 
 _DUMP_KEY = "exception_dump"
@@ -30,6 +31,7 @@ class EmulatedMonitor:
         world: EmulatedGroup,
         device: DeviceState,
         calls: CallTracker,
+        gpus: GpuSide,
         *,
         has_network_fault: bool,
     ) -> None:
@@ -42,6 +44,7 @@ class EmulatedMonitor:
         self._store = world.store._underlying_non_prefix_store
         self._device = device
         self._calls = calls
+        self._gpus = gpus
         # It looks more often than the real one, so that no outcome depends on when it last did.
         self._look_s = max(min(rules.dump_poll_s, rules.heartbeat_s or 0) / 4, _SHORTEST_LOOK_S)
         self._listens = rules.signals_dump
@@ -77,7 +80,7 @@ class EmulatedMonitor:
 
     def signal_dump(self) -> None:
         """On the watchdog's thread. An unanswered question holds the store's one connection."""
-        sender = threading.Thread(target=self._set_key, daemon=True)
+        sender = threading.Thread(target=self._set_key, name="hangsim-signal", daemon=True)
         sender.start()
         sender.join(_SLOWEST_ANSWER_S if self._has_network_fault else None)
         self._has_signalled = True
@@ -104,9 +107,9 @@ class EmulatedMonitor:
         """Looks once a period, so it notices a stuck watchdog after one to two of them."""
         period_s = self._rules.heartbeat_s or 0
         looked, was_stalled = time.monotonic(), False
-        while not self._stop.wait(self._look_s):
+        while self._rests(until=looked + period_s):
             if time.monotonic() >= looked + period_s:
-                if was_stalled:
+                if was_stalled and self._device.watchdog_is_stalled:
                     line = self._text("watchdog_stuck", seconds=round(period_s))
                     self._dump(line, "ProcessGroupNCCL watchdog hang")
                     return
@@ -120,6 +123,11 @@ class EmulatedMonitor:
                 self._dump(line, "collective timeout or exception")
                 return
             self._is_dumping = False
+
+    def _rests(self, until: float) -> bool:
+        """False once it is told to stop."""
+        with clock.watching(until):
+            return not self._stop.wait(self._look_s)
 
     def _set_key(self) -> None:
         with contextlib.suppress(RuntimeError), self._calls.unrecorded():
@@ -148,6 +156,7 @@ class EmulatedMonitor:
         rules, period_s = self._rules, self._rules.heartbeat_s or 0
         self._is_dumping = True
         native.log(self._rank, 1914, line)
+        self._gpus.dump()
         wakes_at = time.monotonic() + period_s
         if self._stop.wait(min(rules.dump_s, period_s)):
             return

@@ -11,6 +11,8 @@ import struct
 import time
 from typing import Any, NoReturn
 
+from . import clock
+
 
 def log(rank: int, line: int, text: str) -> None:
     """An error of ProcessGroupNCCL's. `line` is that of torch's source, which its log names."""
@@ -26,7 +28,7 @@ def abort(last_words: str) -> NoReturn:
 
 
 class AbortTimer:
-    """A POSIX timer that raises SIGABRT."""
+    """A POSIX timer that raises SIGABRT, or under fast-forward one on the job's clock."""
 
     def __init__(self) -> None:
         self._libc: Any = ctypes.CDLL(None)
@@ -40,6 +42,6 @@ class AbortTimer:
 
     def set(self, seconds: float) -> None:
         """0 disarms it."""
-        if self._exists:
+        if not clock.set_alarm(signal.SIGABRT, seconds) and self._exists:
             once = struct.pack("4l", 0, 0, int(seconds), int(seconds % 1 * 1e9))
             self._libc.timer_settime(self._id, 0, once, None)

@@ -36,7 +36,9 @@ def stall(port: int, duration_s: float | None) -> None:
         near.settimeout(None)
         _held.extend((near, far))
         for ends in ((near, far), (far, near)) if duration_s is not None else ():
-            threading.Thread(target=_relay, args=(*ends, duration_s), daemon=True).start()
+            threading.Thread(
+                target=_relay, args=(*ends, duration_s), name="hangsim-relay", daemon=True
+            ).start()
 
 
 def _relay(source: socket.socket, target: socket.socket, after_s: float) -> None:

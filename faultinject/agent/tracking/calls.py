@@ -31,6 +31,7 @@ class CallTracker:
         #: Above 0 while the rank is within `park`.
         self.parked = 0
         self._errors = errors
+        self._asides = 0
         self._unrecorded: set[int] = set()
         self._collectives: dict[Any, int] = {}
         self._transfers: dict[Any, int] = {}
@@ -41,6 +42,7 @@ class CallTracker:
     @contextlib.contextmanager
     def span(self, op: str, label: str = "", group: TrackedGroup | None = None) -> Iterator[None]:
         """Records a call that blocks its thread until it is over."""
+        self._asides += op == "stall"
         number, sequence = (group.number, group.advance()) if group else (NO_GROUP, 0)
         call = self.ring.begin(op, label or self.label, number, sequence, NO_PEER, 0)
         try:
@@ -76,7 +78,14 @@ class CallTracker:
 
     def tick(self, name: str) -> None:
         """Records that the rank passed a point in its own code."""
+        self.sweep()
+        self._asides += 1
         self.ring.mark(self.ring.begin(name, "", NO_GROUP, 0, NO_PEER, 0), DONE)
+
+    @property
+    def made(self) -> int:
+        """How many calls there were, less ticks and stalls, which depend on the faults."""
+        return self.ring.latest - self._asides
 
     def note_origin(self, call: int, trail: Trail) -> None:
         """For a call whose error may be found later, when the rank may be anywhere."""

@@ -21,6 +21,11 @@ class Damage:
     #: Likewise, each span for which a freeze or a delay keeps it from working.
     holds: list[tuple[float, float]] = field(default_factory=list)
 
+    def takes_step(self) -> bool:
+        """False, once, if a fault makes the rank leave its next step out."""
+        skips, self.skips_step = self.skips_step, False
+        return not skips
+
     def hold(self, duration_s: float) -> None:
         now = time.monotonic()
         self.holds.append((now, now + duration_s))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import sys
 import threading
 import traceback
@@ -30,6 +31,20 @@ def describe(taken: Trail) -> Stack:
 
 def of_main_thread() -> Stack:
     return describe(trail(sys._current_frames().get(threading.main_thread().ident or 0)))
+
+
+def of_threads() -> list[tuple[int | None, str, Stack]]:
+    """Each with the kernel's id for it, and its name."""
+    current, main = sys._current_frames(), threading.main_thread()
+    # After a fork, Python still has the parent's id for the main thread.
+    return [
+        (
+            os.getpid() if each is main else each.native_id,
+            each.name,
+            describe(trail(current.get(each.ident or 0))),
+        )
+        for each in threading.enumerate()
+    ]
 
 
 def of_error(error: BaseException) -> Stack:

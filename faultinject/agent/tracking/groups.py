@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...protocol.record import JournalWriter
+from ...protocol.record import JournalWriter, group_name
 from .identity import Identity
 
 
@@ -15,6 +15,8 @@ class TrackedGroup:
     """A set of ranks whose calls are matched by their order."""
 
     number: int
+    #: That of its timeout.
+    name: str
     members: list[int]
     backend: str = ""
     timeout_s: float = 0
@@ -44,7 +46,7 @@ class GroupTable(dict[Any, TrackedGroup]):
 
     def introduce(self, key: str, members: list[int], **details: Any) -> TrackedGroup:
         """Records a group. Its key is the same on every member."""
-        group = TrackedGroup(next(self._numbers), members, **details)
+        group = TrackedGroup(next(self._numbers), group_name(members, key), members, **details)
         details |= {"name": self.step_group, "own": self._identity.number}
         self._journal.write("group", number=group.number, key=key, members=members, **details)
         return group

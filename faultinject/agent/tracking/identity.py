@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -17,3 +18,9 @@ class Identity:
     first_number: int
     #: The size of the world in which it got that number. 0 until init has been called.
     first_world_size: int = 0
+    pid: int = field(default_factory=os.getpid)
+
+    @property
+    def is_worker(self) -> bool:
+        """Whether this process is not the rank, but one that it has started."""
+        return self.pid != os.getpid()

@@ -51,6 +51,20 @@ def test_hang_that_no_fault_caused_is_traced_to_its_line(faultinject, library):
     }
 
 
+def test_rank_that_puts_back_every_signal_handler_still_gives_its_stack(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            if (handler := signal.getsignal(number)) is not None:
+                signal.signal(number, handler)
+        time.sleep(7200)
+
+    run = faultinject.run(job, ranks=1, deadline="1h", fast_forward=True)
+
+    run.expect(status="hung")
+    assert run.rank(0).where == f"job at {line_of(job, 'sleep')}"
+
+
 def test_frozen_rank_still_gives_its_stack(faultinject):
     run = faultinject.run(train, faults=[Freeze(ranks=0, at="all_reduce", nth=2)], deadline="3s")
 
@@ -389,3 +403,14 @@ def test_torch_older_than_any_that_is_tested_gets_a_note(faultinject, version, i
 
     run.expect(status="completed")
     assert any("tested on torch 2.8 and later" in note for note in run.notes) == is_noted
+
+
+def test_a_groups_own_monitored_barrier_waits_under_the_groups_timeout(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        dist.new_group(timeout=timedelta(days=10_000)).monitored_barrier()
+
+    faults = ["hang ranks=0 at=monitored_barrier"]
+    run = faultinject.run(job, faults=faults, fast_forward=True, deadline="2h")
+
+    assert [wait.timeout.value_s for wait in run.stuck] == [10_000 * 86_400]

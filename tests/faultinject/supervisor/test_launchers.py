@@ -67,7 +67,7 @@ def on_both_engines(steps, faults, timeouts=(), **stack):
             "faults": faults,
         }
     )
-    real, simulated = hangsim.run(scenario), hangsim.simulate(scenario)
+    real, simulated = hangsim.run(scenario, fast_forward=True), hangsim.simulate(scenario)
     assert outcome(real) == outcome(simulated)
     return real, simulated
 

@@ -11,7 +11,8 @@ from hangsim.faultinject.supervisor.strikes import strike_of
 from hangsim.scenarios.faults import FAULTS
 from hangsim.scenarios.fields import Bandwidth, Duration, Limit
 
-KINDS = {kind.model_fields["fault"].default: kind for kind in faults.Fault.__subclasses__()}
+CLASSES = (getattr(faults, name) for name in faults.__all__)
+KINDS = {kind.model_fields["fault"].default: kind for kind in CLASSES}
 
 
 @pytest.mark.parametrize("name", FAULTS)

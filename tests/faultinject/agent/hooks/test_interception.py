@@ -252,19 +252,3 @@ def test_trigger_that_names_no_function_changes_nothing_and_never_fires(tmp_path
 
     assert run.results == [16]
     assert "never fired" in run.notes[0]
-
-
-def test_dataloader_workers_are_not_struck(faultinject, tmp_path):
-    (tmp_path / "mydata.py").write_text("def decode(batch): return batch\n")
-
-    def job():
-        sys.path.insert(0, str(tmp_path))
-        from mydata import decode
-
-        batches = list(torch.utils.data.DataLoader([1, 2, 3], num_workers=1, collate_fn=decode))
-        return batches, decode("in the rank")
-
-    run = faultinject.run(in_a_group(job), ranks=1, faults=[Skip(at="mydata:decode", repeat=True)])
-
-    assert run.results == [([[1], [2], [3]], None)]
-    assert run.world_size == 1

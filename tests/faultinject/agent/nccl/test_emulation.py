@@ -151,17 +151,27 @@ def test_mode_that_torchrun_sets_comes_before_the_old_variable(faultinject):
     assert run.rank(0).fate == "aborted"
 
 
-def test_rank_that_holds_the_gil_is_still_aborted(faultinject):
+@pytest.mark.parametrize(("traces", "after_s"), [(0, 60), (2000, 480)])
+def test_rank_that_holds_the_gil_is_aborted_by_the_monitor_if_it_has_a_stack_to_print(
+    faultinject, traces, after_s
+):
     def job():
-        dist.init_process_group("nccl", timeout=timedelta(seconds=1))
+        dist.init_process_group("nccl")
         dist.all_reduce(torch.ones(1))
         dist.all_reduce(torch.ones(1), async_op=True)
-        ctypes.PyDLL(None).sleep(600)
+        ctypes.PyDLL(None).sleep(86400)
 
-    faults_ = [faults.Delay(**SECOND, duration="5s"), faults.Exit(**SECOND)]
-    run = faultinject.run(job, faults=faults_, backend="nccl-emulated", env=NO_PAUSE)
+    run = faultinject.run(
+        job,
+        faults=[faults.Hang(**SECOND)],
+        backend="nccl-emulated",
+        env={"TORCH_FR_BUFFER_SIZE": traces},
+        fast_forward=True,
+        deadline="1h",
+    )
 
     assert run.rank(0).fate == "aborted"
+    assert run.rank(0).at_s - run.faults[0].fired_at_s == pytest.approx(600 + after_s, abs=30)
 
 
 def test_sizes_that_differ_hang_until_the_watchdog_and_blame_the_minority(faultinject):

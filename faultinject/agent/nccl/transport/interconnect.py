@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from ...protocol.profile import Profile
-from ..tracking.damage import Damage
+from ....protocol.profile import Profile
+from ...tracking.damage import Damage
 
 #: When NCCL will report a broken link, and the name of the warning that it gives.
 Breakage = tuple[float, str]

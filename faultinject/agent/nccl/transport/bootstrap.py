@@ -10,9 +10,11 @@ import fcntl
 import os
 import time
 from collections.abc import Iterable
+from math import inf
 from pathlib import Path
 
-from ...protocol.profile import Profile
+from ....protocol.profile import Profile
+from ...system import clock
 
 _POLL_S = 0.003
 
@@ -69,7 +71,9 @@ class Bootstrap:
                     raise Refused
                 if self._limit_s is not None and waited_s > self._limit_s:
                     raise Expired
-                time.sleep(min(_POLL_S + waited_s / 20, 0.05))
+                limits = (self._skew_s, self._retry_s, self._limit_s or 0)
+                next_s = min((each for each in limits if each >= waited_s), default=inf)
+                clock.pause(min(_POLL_S + waited_s / 20, 0.05), until=started + next_s)
         finally:
             self.is_idle = False
 

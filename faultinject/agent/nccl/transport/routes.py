@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...protocol.profile import AlgorithmProfile
-from ..backend import OperatorCall
+from ....protocol.profile import AlgorithmProfile
+from ...backend import OperatorCall
 from .interconnect import Interconnect
 
 #: The links of an all_to_all: every pair's, both ways.
