@@ -14,6 +14,7 @@ SYMMETRIC = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrie
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
 RANK_FAULTS = ("delay", "hang", "freeze", "kill", "exit", "error", "skip")
 OTHER_FAULTS = ("oom", "cuda_error", "partition", "slow_link", "store_loss", "store_stall")
+NODE_FAULTS = ("signal", "node_loss")
 NCCL_FAULTS = ("kernel_hang", "watchdog_stall", "shm_quota")
 VARIABLES = (
     ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0"),
@@ -72,7 +73,9 @@ def troubled(rng: random.Random, make: Callable[..., Document] = well_formed) ->
         stack["max_restarts"] = rng.choice((0, 0, 2))
     if rng.random() < 0.2:
         job["horizon"] = rng.uniform(1, 100)
-    kinds = RANK_FAULTS * 2 + OTHER_FAULTS + NCCL_FAULTS * (stack["backend"] == "nccl")
+    kinds = (
+        RANK_FAULTS * 2 + OTHER_FAULTS + NODE_FAULTS + NCCL_FAULTS * (stack["backend"] == "nccl")
+    )
     job["faults"] = [fault(rng, job, rng.choice(kinds)) for _ in range(rng.randrange(3))]
     for each in job["faults"]:
         if rng.random() < 0.25:
@@ -109,6 +112,7 @@ def fault(rng: random.Random, job: Document, kind: str) -> Document:
         "cuda_error": {"kind": rng.choice(("assert", "illegal_access"))},
         "partition": {"duration": rng.choice((1, 50, None))},
         "store_stall": {"duration": rng.choice((1, 50, None))},
+        "signal": {"to": rng.choice(("rank", "all")), "name": rng.choice(("TERM", "USR1"))},
         "slow_link": {"bandwidth": rng.choice(("1MB/s", "1GB/s"))},
         "shm_quota": {"size": rng.choice(("1MiB", "70MiB"))},
     }

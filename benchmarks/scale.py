@@ -1,18 +1,23 @@
 """Time and memory of the simulator on training.yaml. Run: python benchmarks/scale.py"""
 
+import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+import growth
 import plain_model
 
 import hangsim
 
 JOB = Path(__file__).with_name("training.yaml")
 REPEATS = 3
-SIZES = ((13_120, 100_000), (131_072, 10_000), (131_072, 100_000), (131_072, 1_000_000))
+SIZES = ((13_120, 100_000), (131_072, 100_000), (131_072, 1_000_000), (1_048_576, 100_000))
+LLAMA = str(JOB.with_name("llama405b.yaml"))
+FAILURES = "--set=failures={per_1000_node_days: 3.8, mix: llama3, restart: 10m}"
 
 
 def sized(ranks: int, iterations: int) -> dict[str, int]:
@@ -34,6 +39,12 @@ def whole_process(*arguments: str) -> tuple[float, float]:
     return min(seconds), max(megabytes)
 
 
+def generated(command: str, job: growth.Job) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "job.json")).write_text(json.dumps(job))
+        return whole_process(command, str(file))
+
+
 def in_process(ranks: int, iterations: int) -> tuple[float, hangsim.Run]:
     scenario = hangsim.load(JOB, sized(ranks, iterations))
     seconds = []
@@ -53,8 +64,16 @@ def main() -> None:
         sets = [f"--set={key}={value}" for key, value in sized(ranks, iterations).items()]
         seconds, megabytes = whole_process("simulate", str(JOB), *sets)
         print(f"{ranks:,} ranks, {iterations:,} iterations: {seconds:.2f} s, {megabytes:.0f} MB")
-    seconds, megabytes = whole_process("simulate", str(JOB.with_name("drawn.yaml")))
-    print(f"drawn.yaml: {seconds:.2f} s, {megabytes:.0f} MB")
+    million = growth.training(ranks=2**20, times=200_000)
+    for what, (seconds, megabytes) in {
+        "drawn.yaml": whole_process("simulate", str(JOB.with_name("drawn.yaml"))),
+        "simulate llama405b.yaml": whole_process("simulate", LLAMA),
+        "review llama405b.yaml": whole_process("review", LLAMA),
+        "review llama405b.yaml with failures": whole_process("review", LLAMA, FAILURES),
+        "review a loop of 200 steps": generated("review", growth.long_body(200, times=1000)),
+        "1,048,576 ranks with no pipeline": generated("simulate", million),
+    }.items():
+        print(f"{what}: {seconds:.2f} s, {megabytes:.0f} MB")
 
     ours, run = in_process(1024, 1000)
     began = time.perf_counter()

@@ -10,8 +10,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-#: Short, so that a hang in training is soon noticed. A real job would have minutes here.
-TIMEOUT = timedelta(seconds=3)
+#: Short, so that a hang in training is soon noticed.
+TIMEOUT = timedelta(minutes=10)
 
 
 def load_weights() -> torch.Tensor:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
-PATIENCE = timedelta(seconds=2)
+PATIENCE = timedelta(minutes=5)
 
 
 def end_epoch(monitored: bool = True) -> str | None:

@@ -11,7 +11,11 @@ broken = pytest.param(False, marks=pytest.mark.xfail(strict=True, raises=Asserti
 @pytest.mark.parametrize("check_shm", [True, broken], ids=["fixed", "broken"])
 def test_epoch_ends_under_a_small_shm(faultinject, check_shm):
     run = faultinject.run(
-        lambda: run_epoch(check_shm), ranks=2, faults=[ShmQuota(size="1MiB")], deadline="8s"
+        lambda: run_epoch(check_shm),
+        ranks=2,
+        faults=[ShmQuota(size="1MiB")],
+        fast_forward=True,
+        deadline="10m",
     )
 
     run.expect(status="completed")

@@ -12,8 +12,8 @@ def test_slow_load_does_not_time_the_others_out(faultinject, wait_for_load):
         lambda: start(wait_for_load),
         ranks=2,
         backend="nccl-emulated",
-        faults=[Delay(ranks=0, at="slow_load:load_weights", duration="5s")],
-        deadline="12s",
+        faults=[Delay(ranks=0, at="slow_load:load_weights", duration="25m")],
+        fast_forward=True,
     )
 
     run.expect(status="completed", symptom=None)

@@ -11,8 +11,9 @@ def test_straggler_is_named(faultinject, op):
     run = faultinject.run(
         lambda: end_epoch(monitored=op == "monitored_barrier"),
         ranks=4,
-        faults=[Delay(ranks=2, at=op, duration="4s")],
+        faults=[Delay(ranks=2, at=op, duration="10m")],
+        fast_forward=True,
     )
 
-    run.expect(symptom="collective_timeout", culprits=[2], detected_within="4s")
+    run.expect(symptom="collective_timeout", culprits=[2], detected_within="6m")
     assert "Rank 2 failed to pass" in run.results[0]

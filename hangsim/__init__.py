@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .experiments.comparison import Comparison as Comparison
     from .experiments.comparison import crosscheck as crosscheck
     from .faultinject.errors import UnsupportedError as UnsupportedError
+    from .faultinject.exploring.result import Exploration as Exploration
+    from .faultinject.exploring.search import explore as explore
     from .faultinject.injection import inject as inject
     from .faultinject.playing import run as run
     from .faultinject.recording.recorder import record as record
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Comparison": ".experiments.comparison",
     "Diagnosis": ".diagnosis.postmortem",
+    "Exploration": ".faultinject.exploring.result",
     "Review": ".reviewing",
     "Run": ".diagnosis",
     "Scenario": ".scenarios",
@@ -38,6 +41,7 @@ _HOMES = {
     "UnsupportedError": ".faultinject.errors",
     "crosscheck": ".experiments.comparison",
     "diagnose": ".diagnosis.postmortem",
+    "explore": ".faultinject.exploring.search",
     "inject": ".faultinject.injection",
     "library": ".scenarios",
     "load": ".scenarios",

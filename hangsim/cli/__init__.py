@@ -15,7 +15,19 @@ import typer
 from hangsim.faultinject.errors import UnsupportedError
 from hangsim.scenarios import ScenarioError
 
-from .commands import crosscheck, diagnose, doctor, inject, library, record, review, run, simulate
+from .commands import (
+    crosscheck,
+    diagnose,
+    doctor,
+    explore,
+    importing,
+    inject,
+    library,
+    record,
+    review,
+    run,
+    simulate,
+)
 from .output import BAD_INPUT, HOST_CANNOT, complain
 
 app = typer.Typer(
@@ -31,7 +43,9 @@ app.command("crosscheck")(crosscheck.crosscheck)
 # What follows the command's first word is the command's, even without a `--`.
 _WRAPS_A_COMMAND = {"allow_interspersed_args": False}
 app.command("inject", context_settings=_WRAPS_A_COMMAND)(inject.inject)
+app.command("explore", context_settings=_WRAPS_A_COMMAND)(explore.explore)
 app.command("record", context_settings=_WRAPS_A_COMMAND)(record.record)
+app.command("import")(importing.import_job)
 app.command("review")(review.review)
 app.command("diagnose")(diagnose.diagnose)
 app.command("doctor")(doctor.doctor)

@@ -1,5 +1,6 @@
 """The arguments that several commands share, and the scenario that they add up to."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +15,15 @@ from hangsim.scenarios import (
     parse_assignments,
     parse_expectation,
 )
+from hangsim.scenarios.files.loader import Source
+
+from .output import complain
 
 ScenarioArgument = Annotated[
-    str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a name from `hangsim list`.")
+    str,
+    typer.Argument(
+        metavar="SCENARIO", help="A YAML file, a name from `hangsim list`, or a file to import."
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -34,18 +41,18 @@ FaultOption = Annotated[
 ]
 ExpectOption = Annotated[
     list[str] | None,
-    typer.Option("--expect", metavar="KEY=VALUE", help="Exit 1 unless it holds: status=completed."),
+    typer.Option("--expect", metavar="KEY=VALUE", help="Exit 1 unless true: status=completed."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 LogsOption = Annotated[
     Path | None,
-    typer.Option("--logs", metavar="DIR", help="Write each rank's standard error there."),
+    typer.Option("--logs", metavar="DIR", help="Save each rank's standard error in DIR."),
 ]
 HtmlOption = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Write a page that works offline.")
+    Path | None, typer.Option("--html", metavar="FILE", help="Write the report as an HTML page.")
 ]
 TraceOption = Annotated[
-    Path | None, typer.Option("--trace", metavar="FILE", help="Write a trace that Perfetto opens.")
+    Path | None, typer.Option("--trace", metavar="FILE", help="Write a trace for Perfetto.")
 ]
 
 
@@ -62,7 +69,17 @@ class Request:
 def request(
     source: str, sets: list[str] | None, faults: list[str] | None, expects: list[str] | None
 ) -> Request:
-    scenario = load(source, parse_assignments(sets or (), "--set"), faults or ())
+    from hangsim.importing import import_files, is_job_file
+
+    given: Source = source
+    if is_job_file(source):
+        imported = import_files([source], Path(source).stem)
+        to_edit = (
+            f"To see or correct what was read: hangsim import {shlex.quote(source)} -o job.yaml"
+        )
+        complain("\n".join([*imported.report(), to_edit]))
+        given = imported.data
+    scenario = load(given, parse_assignments(sets or (), "--set"), faults or ())
     notes = []
     if (sets or faults) and scenario.expect is None and _has_expect(source):
         flag = "--set" if sets else "--fault"

@@ -19,6 +19,7 @@ from hangsim.scenarios import (
     walk,
 )
 from hangsim.scenarios.errors import Path, dotted
+from hangsim.scenarios.pytorch.launchers import LAUNCHERS
 from hangsim.scenarios.steps import Checkpoint, Spread, Work
 from hangsim.scenarios.units import MAX_DURATION_S
 from hangsim.simulator import simulate
@@ -80,6 +81,8 @@ def timeout_keys(scenario: Scenario, timeout: Timeout) -> list[str]:
     ]
     if keys:
         return keys
+    if timeout in scenario.monitor_timeouts:
+        return [timeout.source]
     if timeout == settings.store and scenario.timeouts.store is None:
         return ["timeouts.process_group"]
     if timeout == settings.nccl.nonblocking:
@@ -111,7 +114,7 @@ def _candidates(scenario: Scenario, run: Run) -> Iterator[Overrides]:
         yield {"stack.env.TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
     if run.status == "hung":
         yield from _end_the_hang(scenario, run)
-    elif run.culprits and scenario.stack.launcher == "torchrun" and scenario.faults:
+    elif run.culprits and LAUNCHERS[scenario.stack.launcher].has_agents and scenario.faults:
         yield {"stack.max_restarts": scenario.stack.max_restarts + 1} | restart_cure
     if scenario.stack.transport == "nccl" and run.symptom in (None, "store_timeout"):
         # It is passed around as a cure for any hang, so say what it does to this one.
@@ -138,7 +141,7 @@ def _outlast(scenario: Scenario, run: Run, timeout: Timeout) -> Iterator[Overrid
 
 def _more_shm(scenario: Scenario) -> Overrides:
     pool = Settings(scenario.stack, scenario.timeouts).facts.shm_pool_bytes
-    needed = 4 * pool * scenario.cluster.ranks_per_node * (1 + len(scenario.groups))
+    needed = 4 * pool * scenario.cluster.ranks_per_node * (1 + len(scenario.all_groups))
     size = format_size(max(2**30, 1 << needed.bit_length()))
     quotas = [index for index, fault in enumerate(scenario.faults) if fault.fault == "shm_quota"]
     return {f"faults[{index}].size": size for index in quotas} or {"cluster.shm": size}
@@ -155,7 +158,7 @@ def _end_the_hang(scenario: Scenario, run: Run) -> Iterator[Overrides]:
         yield {"stack.env.NCCL_RUNTIME_CONNECT": 0}
     if "building_communicator" in reasons:
         yield {"stack.eager_init": "true", "stack.env.NCCL_RUNTIME_CONNECT": 0}
-    if run.symptom and scenario.stack.launcher != "torchrun":
+    if run.symptom and not LAUNCHERS[scenario.stack.launcher].has_agents:
         yield {"stack.launcher": "torchrun"}
     if not run.symptom:
         in_force_s = Settings(scenario.stack, scenario.timeouts).process_group.value_s

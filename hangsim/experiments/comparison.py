@@ -37,6 +37,7 @@ def crosscheck(
     time_scale: float | None = None,
     ranks: int | None = None,
     logs: str | os.PathLike[str] | None = None,
+    fast_forward: bool = False,
 ) -> Comparison:
     """Plays a scenario on real processes, simulates it on the same stack, and compares the two.
 
@@ -46,7 +47,14 @@ def crosscheck(
 
     scenario = scenario if isinstance(scenario, Scenario) else load(scenario)
     chosen = backend_for(scenario, backend)
-    real = run(scenario, backend=chosen, time_scale=time_scale, ranks=ranks, logs=logs)
+    real = run(
+        scenario,
+        backend=chosen,
+        time_scale=time_scale,
+        ranks=ranks,
+        logs=logs,
+        fast_forward=fast_forward,
+    )
     played = as_played(scenario, chosen)
     if real.ended_by == "horizon" and played.horizon is None:
         played = played.model_copy(update={"horizon": real.ended_at_s})

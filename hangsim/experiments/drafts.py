@@ -40,6 +40,8 @@ class Drafts:
         self.ranks = max(self.culprit + 1, 2 + outvoted)
         self._victim = int(self.culprit == 0)
         self._op = diagnosis.op if diagnosis.op in OPS else "all_reduce"
+        if diagnosis.symptom == "mismatch" and self._op in ("send", "recv"):
+            self._op = "all_reduce"  # torch compares only collectives.
         self._timeout = exactly(diagnosis.timeout_s) if diagnosis.timeout_s else None
 
     def __iter__(self) -> Iterator[Draft]:
@@ -91,7 +93,10 @@ class Drafts:
                 kind = next((kind for sign, kind in kinds.items() if shows(sign)), "assert")
                 yield self._struck(f"The GPU of {who} fails.", "cuda_error", kind=kind)
             case "oom":
-                yield self._struck(f"{who} runs out of GPU memory between two collectives.", "oom")
+                host = " In the log it was the host's." * shows("host_memory")
+                yield self._struck(
+                    f"{who} runs out of GPU memory between two collectives.{host}", "oom"
+                )
             case "killed" if shows("time_limit"):
                 program = [{"op": "init"}, {"op": "work", "takes": "2h"}]
                 yield Draft("The job needs longer than its limit.", program, timeouts={"job": "1h"})

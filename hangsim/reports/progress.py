@@ -31,7 +31,7 @@ def share_done(text: str) -> Iterator[Callable[[float], None]]:
     appears_at = time.monotonic() + _A_MOMENT_S
 
     def progress(share: float) -> None:
-        bar.update(task, completed=share)
+        bar.update(task, completed=max(share, bar.tasks[0].completed))
         if console.is_terminal and time.monotonic() > appears_at:
             bar.start()
 

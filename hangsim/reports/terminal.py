@@ -12,7 +12,7 @@ from hangsim.diagnosis import Event, RankRow, Run, Wait, awaited, first_error_ro
 from hangsim.diagnosis.reasons import code_of
 from hangsim.scenarios import format_duration
 
-from .wording import fate, verdict, why_no_end
+from .wording import fate, recovery, verdict, why_no_end
 
 if TYPE_CHECKING:
     from hangsim.experiments.advice import Advice
@@ -34,6 +34,14 @@ def console() -> Console:
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def short_name(name: str) -> str:
+    """A long command loses its middle: the launcher's options say less than the script does."""
+    text = printable(name)
+    if len(text) <= 80:
+        return text
+    return f"{text[:20].partition(' ')[0]} ... {text[-55:].split(' ', 1)[-1]}"
 
 
 def show(run: Run, advice: Sequence["Advice"] = (), *, as_expected: bool = False) -> None:
@@ -75,7 +83,7 @@ def print_trimmed(out: Console, table: Table) -> None:
 
 def _headline(run: Run, as_expected: bool) -> Text:
     return Text.assemble(
-        (printable(run.scenario)[:80], "bold"),
+        (short_name(run.scenario), "bold"),
         (f" ({run.mode}, {run.world_size:,} rank{'s' * (run.world_size != 1)}): ", "dim"),
         (run.status.upper(), _STATUS_STYLE[run.status]),
         verdict(run),
@@ -96,6 +104,7 @@ def _sections(run: Run, advice: Sequence["Advice"]) -> Iterator[Section]:
     if run.status == "hung":
         yield "No end", _few(why_no_end(run), 3, "reasons")
     yield "Timeline", [_event(event) for event in _highlights(run.timeline, 7)]
+    yield "Recovery", recovery(run)
     yield "Ranks", _few([fate(row) for row in run.ranks], 5, "rows")
     for title, helps in (("Helps", True), ("No help", False), ("Untried", None)):
         yield (

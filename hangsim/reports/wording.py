@@ -13,9 +13,22 @@ def verdict(run: Run) -> str:
         text += f" after {run.restarts} restart{'s' * (run.restarts > 1)}"
     if run.symptom:
         text += f", {run.symptom} at {format_duration(run.detected_at_s or 0)}"
+    elif run.detected_at_s is not None:
+        text += f", noticed by the job itself at {format_duration(run.detected_at_s)}"
     elif run.status != "completed":
         text += ", with no error"
     return text + (f", culprit {RankSet(run.culprits).label}" if run.culprits else "")
+
+
+def recovery(run: Run) -> list[str]:
+    """How the job got on after its first failure."""
+    lines = []
+    if run.recovered_at_s is not None and run.mode != "simulated":
+        how = "through init again" if run.restarts else "back at work, with no restart,"
+        lines.append(f"{how} at {format_duration(run.recovered_at_s)}")
+    if run.steps_lost or (run.steps_lost == 0 and lines):
+        lines.append(f"optimizer steps lost: {run.steps_lost}")
+    return lines
 
 
 def why_no_end(run: Run) -> list[str]:

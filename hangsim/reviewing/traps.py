@@ -13,8 +13,9 @@ from .result import Trap
 def traps(scenario: Scenario) -> Iterator[Trap]:
     settings, stack = Settings(scenario.stack, scenario.timeouts), scenario.stack
     for _, step in walk(scenario.program):
-        if isinstance(step, NewGroup) and step.timeout is None:
-            own_s = settings.group_timeout(step.group, None).value_s
+        own = settings.timeout_set_by(step)
+        if own and isinstance(step, NewGroup) and step.timeout is None:
+            own_s = own.value_s
             if own_s != settings.process_group.value_s:
                 text = (
                     f"Group {step.group} has {format_duration(own_s)}, not the default group's "

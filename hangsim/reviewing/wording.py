@@ -1,17 +1,19 @@
 """A review as rows of text, which the terminal, Markdown and HTML all show."""
 
+import json
 import math
 import re
-from collections.abc import Callable, Hashable, Iterable
 
 from hangsim.experiments.advice import as_flags
 from hangsim.scenarios import format_duration
 from hangsim.simulator.studies.odds import Chance
 
-from .result import Fix, Probe, Review
+from . import prices
+from .prices import percent
+from .probe_table import PROBE_HEADINGS, StepNames, probe_rows, unguarded_lines
+from .result import Fix, Review
 
 TIMEOUT_HEADINGS = ("Timeout", "Value", "Longest healthy wait", "Verdict", "Recommended")
-PROBE_HEADINGS = ("One rank", "Just before", "Noticed in", "Gone in", "GPU-hours")
 
 
 def likelihood(chance: Chance) -> str:
@@ -23,8 +25,8 @@ def likelihood(chance: Chance) -> str:
     if chance.low > 0.999 or chance.best == 1:
         return "a chance of 100%" if chance.best == 1 else "a chance of over 99.9%"
     if chance.error > chance.best / 2:
-        return f"a chance of under {_percent(chance.high, math.ceil)}"
-    error = f" ± {_percent(chance.error, math.ceil)}" * (chance.error > chance.best / 100)
+        return f"a chance of under {percent(chance.high, math.ceil)}"
+    error = f" ± {percent(chance.error, math.ceil)}" * (chance.error > chance.best / 100)
     return f"a chance of {100 * chance.best:.3g}%{error}"
 
 
@@ -39,21 +41,17 @@ def unknown_trade(review: Review) -> list[str]:
 
 
 def _between(low: float, high: float) -> str:
-    return f"between {_percent(low * (low >= 1e-6), math.floor)} and {_percent(high, math.ceil)}"
-
-
-def _percent(chance: float, rounded: Callable[[float], int]) -> str:
-    """To two figures, and never towards the inside of the bounds."""
-    unit = 10.0 ** (math.floor(math.log10(chance)) - 1) if chance else 1.0
-    return f"{100 * unit * rounded(round(chance / unit, 6)):.10f}".rstrip("0").rstrip(".") + "%"
+    return f"between {percent(low * (low >= 1e-6), math.floor)} and {percent(high, math.ceil)}"
 
 
 def timeout_rows(review: Review) -> list[tuple[str, ...]]:
+    repeated = StepNames(review.probes).repeated
     return [
         (
             row.name,
             format_duration(row.value_s),
-            format_duration(row.longest_wait_s) + f" in {row.step}" * bool(row.step)
+            format_duration(row.longest_wait_s)
+            + f" in {repeated.get(row.path or '', row.step)}" * bool(row.step)
             if row.longest_wait_s
             else "none",
             row.verdict if row.verdict_known else "unknown",
@@ -80,62 +78,36 @@ def probe_caption(review: Review) -> str:
     return f"The worst that one failing rank does{values}"
 
 
+def titled(fix: Fix) -> str:
+    return ": ".join(filter(None, (fix.title, prices.saving(fix))))
+
+
+def outcome(fix: Fix) -> str:
+    return f"{'Simulated' if fix.simulated else 'Calculated'}: {fix.outcome}"
+
+
+def leads(review: Review) -> list[str]:
+    """What to change first, a line each."""
+    return [titled(fix) for fix in prices.leading(review)]
+
+
 def as_scenario(fix: Fix) -> str:
     """How to make the same change to the file that was reviewed."""
     changes = {
-        key: value for key, value in fix.overrides.items() if key not in ("faults", "program")
+        key: json.dumps(value) if isinstance(value, list) else value
+        for key, value in fix.overrides.items()
+        if key not in ("faults", "program")
     }
     steps = "add the steps in the comments" * ("program" in fix.overrides)
     return "; ".join(filter(None, (as_flags(changes), steps)))
 
 
-def probe_rows(review: Review) -> list[tuple[str, ...]]:
-    """Probes that end alike share a row, which shows their worst. The costliest come first."""
-
-    def ending(probe: Probe) -> Hashable:
-        is_quick = _cost(probe) < 60
-        return probe.timeout or probe.symptom, probe.gone_after_s is None, is_quick
-
-    rows: list[tuple[str, ...]] = []
-    noticed = (probe for probe in review.probes if not probe.reason)
-    for probes in sorted(_alike(noticed, ending), key=lambda same: -max(map(_cost, same))):
-        worst = max(probes, key=_cost)
-        slowest_s = max(probe.noticed_after_s or 0 for probe in probes)
-        cause = worst.timeout or worst.symptom
-        rows.append(
-            (
-                f"{_ranks(probes)} {'hangs' if worst.fault == 'hang' else 'dies'}",
-                _steps(probes),
-                f"{format_duration(slowest_s)} ({cause})" if cause else "not reported",
-                "never" if worst.gone_after_s is None else format_duration(worst.gone_after_s),
-                "no limit" if worst.gpu_hours_lost is None else f"{worst.gpu_hours_lost:,.1f}",
-            )
-        )
-    return rows
-
-
-def unguarded_lines(review: Review) -> list[str]:
-    return [
-        f"A {'hang' if probes[0].fault == 'hang' else 'death'} on {_ranks(probes)} before "
-        f"{_steps(probes)} is never noticed: {probes[0].reason}."
-        for probes in _alike(review.unguarded, lambda probe: probe.reason)
-    ]
-
-
-def _alike(probes: Iterable[Probe], ending: Callable[[Probe], Hashable]) -> list[list[Probe]]:
-    """By fault and ending, and by whether that holds for rank 0, for another, or for both."""
-    at_one_step: dict[tuple[Hashable, ...], list[Probe]] = {}
-    for probe in probes:
-        key = (probe.fault, ending(probe), probe.path, probe.first_pass)
-        at_one_step.setdefault(key, []).append(probe)
-    merged: dict[tuple[Hashable, ...], list[Probe]] = {}
-    for (fault, ends, _, _), same in at_one_step.items():
-        merged.setdefault((fault, ends, _ranks(same)), []).extend(same)
-    return list(merged.values())
-
-
 def markdown(review: Review) -> str:
     lines = [f"## Timeout review of {_escaped(review.scenario)}", "", _escaped(review.summary), ""]
+    if review.goodput:
+        lines += [f"{n}. {line}" for n, line in enumerate(map(_escaped, leads(review)), 1)] + [""]
+        lines += _table(prices.LOSS_HEADINGS, prices.loss_rows(review.goodput))
+        lines += [*(f"- {_escaped(line)}" for line in prices.findings(review.goodput)), ""]
     lines += _table(TIMEOUT_HEADINGS, timeout_rows(review))
     lines += [*(f"- {_escaped(source)}" for source in sources(review)), ""]
     if review.probes:
@@ -147,7 +119,14 @@ def markdown(review: Review) -> str:
         lines += [f"### {title}", "", *(f"- {_escaped(item)}" for item in items), ""] * bool(items)
     for fix in review.fixes:
         code = ["    " + " ".join(line.splitlines()) for line in fix.lines]
-        lines += [f"### Fix: {fix.title}", "", *code, "", f"Simulated: {_escaped(fix.outcome)}", ""]
+        lines += [
+            f"### Fix: {titled(fix)}",
+            "",
+            *code,
+            "",
+            _escaped(outcome(fix)),
+            "",
+        ]
         lines += [f"In the scenario: {_escaped(as_scenario(fix))}", ""]
     return "\n".join([*lines, *map(_escaped, review.notes)]).rstrip() + "\n"
 
@@ -161,26 +140,3 @@ def _escaped(text: str) -> str:
     """Users' names must not act as Markdown or HTML. An underscore within a word does not."""
     one_line = " ".join(text.split())
     return re.sub(r"[\\`*\[\]<>|#&~@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line)
-
-
-def _cost(probe: Probe) -> float:
-    return float("inf") if probe.gone_after_s is None else probe.gone_after_s
-
-
-def _ranks(probes: Iterable[Probe]) -> str:
-    is_zero = {probe.rank == 0 for probe in probes}
-    return "any rank" if len(is_zero) == 2 else "rank 0" if True in is_zero else "a non-zero rank"
-
-
-def _steps(probes: Iterable[Probe]) -> str:
-    probes = list(probes)
-    always = {probe.path for probe in probes if not probe.first_pass}
-    names = (
-        "the first " * (each.path not in always)
-        + each.step
-        + f" of {each.group}" * bool(each.group)
-        for each in probes
-    )
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - 4} more" if len(distinct) > 5 else ""
-    return ", ".join(distinct[:4] if more else distinct) + more

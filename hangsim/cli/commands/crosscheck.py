@@ -23,6 +23,7 @@ from ..options import (
     request,
 )
 from ..output import CHECK_FAILED, complain, failed_checks
+from .inject import FastForwardOption
 from .run import BackendOption, RanksOption, TimeScaleOption
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 def crosscheck(
     scenario: ScenarioArgument,
     backend: BackendOption = None,
+    fast_forward: FastForwardOption = False,
     time_scale: TimeScaleOption = None,
     ranks: RanksOption = None,
     sets: SetOption = None,
@@ -42,7 +44,7 @@ def crosscheck(
     html: HtmlOption = None,
     trace: TraceOption = None,
 ) -> None:
-    """Play a scenario both ways, simulated and on real processes, and compare."""
+    """Compare a scenario's simulation with a real run of it."""
     from hangsim.experiments import comparison
     from hangsim.reports.progress import waiting
 
@@ -50,7 +52,12 @@ def crosscheck(
     asked = request(scenario, sets, faults, expects)
     with waiting(f"Playing {asked.scenario.name} on real processes"):
         both = comparison.crosscheck(
-            asked.scenario, backend=backend, time_scale=time_scale, ranks=ranks, logs=logs
+            asked.scenario,
+            backend=backend,
+            time_scale=time_scale,
+            ranks=ranks,
+            logs=logs,
+            fast_forward=fast_forward,
         )
     own, notes = comparison.own_expectation(asked.scenario, both.real)
     both = both.model_copy(update={"notes": both.notes + asked.notes + notes})
@@ -69,7 +76,7 @@ def _show(both: "Comparison") -> None:
     out = terminal.console()
     runs = (both.simulated, both.real)
     verdict = ("AGREE", "bold green") if both.agree else ("DISAGREE", "bold red")
-    name = terminal.printable(both.scenario)[:80]
+    name = terminal.short_name(both.scenario)
     out.print(Text.assemble((name, "bold"), f": simulated and {both.real.mode} ", verdict))
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="bold")
     for heading in ("", *(f"{run.mode}, {run.world_size:,} ranks" for run in runs)):

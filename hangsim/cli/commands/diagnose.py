@@ -27,21 +27,21 @@ def diagnose(
         list[str] | None,
         typer.Argument(
             metavar="PATH...",
-            help="Logs, Flight Recorder dumps, or folders of them. - is standard input.",
+            help="Logs, Flight Recorder dumps, or folders or zips of them. - is standard input.",
         ),
     ] = None,
     world_size: Annotated[
         int | None,
-        typer.Option(metavar="N", help="The job's ranks in all, so that silent ones are counted."),
+        typer.Option(metavar="N", help="The job's world size, so that silent ranks are noticed."),
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="FILE", help="Write a scenario that repeats it."),
+        typer.Option("-o", "--output", metavar="FILE", help="Write a scenario of the failure."),
     ] = None,
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the first failure in a job's logs, and the rank that caused it."""
+    """Find the first failure in a job's logs, and its culprit."""
     from hangsim.diagnosis import postmortem
     from hangsim.diagnosis.postmortem import sources
     from hangsim.reports.progress import share_done
@@ -79,13 +79,14 @@ def _write_scenario(diagnosis: Diagnosis, output: Path, force: bool) -> str | No
     lacks = f", but not {', '.join(found.different)}" * bool(found.different)
     return (
         f"Wrote {output}. Simulated, it gives {', '.join(found.same)}{lacks}. "
-        f"Play it on real processes: hangsim run {shlex.quote(str(output))}"
+        f"Run it on real processes: hangsim run {shlex.quote(str(output))}"
     )
 
 
 def _show(diagnosis: Diagnosis, scenario: str | None) -> None:
     out = terminal.console()
-    headline = Text(diagnosis.symptom or "no failure", "bold red" if diagnosis.symptom else "bold")
+    nothing = "no known failure" if diagnosis.evidence else "no failure"
+    headline = Text(diagnosis.symptom or nothing, "bold red" if diagnosis.symptom else "bold")
     if diagnosis.culprits:
         headline.append(f", culprit {RankSet(diagnosis.culprits).label}", "not bold default")
         headline.append(f" ({diagnosis.confidence} confidence)", "not bold dim default")

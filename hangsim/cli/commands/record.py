@@ -10,7 +10,14 @@ from hangsim.scenarios import ScenarioError, format_duration, load, walk
 
 from ..files import ForceOption, check_outputs, files_of_command, save_scenario
 from ..output import CHECK_FAILED, complain
-from .inject import BackendOption, CommandArgument, DeadlineOption, RunDirOption
+from .inject import (
+    BackendOption,
+    CommandArgument,
+    DeadlineOption,
+    FakeGpusOption,
+    FastForwardOption,
+    RunDirOption,
+)
 
 
 def record(
@@ -20,10 +27,12 @@ def record(
     command: CommandArgument = None,
     deadline: DeadlineOption = None,
     backend: BackendOption = None,
+    fake_gpus: FakeGpusOption = None,
+    fast_forward: FastForwardOption = False,
     run_dir: RunDirOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Run a healthy job, and write it down as a scenario."""
+    """Run a healthy job, and write it as a scenario."""
     from hangsim.faultinject.recording import recorder
     from hangsim.simulator import simulate
 
@@ -34,7 +43,14 @@ def record(
         )
     check_outputs(files_of_command(command), scenario=output, force=force, run_dir=run_dir)
     recording = recorder.record(
-        command, output.stem, backend=backend, deadline=deadline, run_dir=run_dir, output=(1, 2)
+        command,
+        output.stem,
+        backend=backend,
+        fake_gpus=fake_gpus,
+        fast_forward=fast_forward,
+        deadline=deadline,
+        run_dir=run_dir,
+        output=(1, 2),
     )
     if recording.text is None:
         terminal.show(recording.run)
@@ -51,3 +67,4 @@ def record(
         complain(f"FAILED: the job completed, but its scenario does not: {replay.explanation}")
         raise typer.Exit(CHECK_FAILED)
     print(f"Simulated, it completes in {format_duration(replay.ended_at_s)}.")
+    print("The durations are this run's. Give it the real job's before you trust a review.")

@@ -31,11 +31,11 @@ def review(
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 if a timeout is, or may be, too short.")
     ] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print for a pull request.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
     as_json: JsonOption = False,
     html: HtmlOption = None,
 ) -> None:
-    """Are this job's timeouts right? Finds out by simulating, and offers lines to paste."""
+    """Check a job's timeouts by simulating it, and suggest fixes."""
     from hangsim import reviewing
     from hangsim.reports.progress import share_done
     from hangsim.reviewing import wording
@@ -62,7 +62,7 @@ def review(
 
 
 def _show(found: "Review") -> None:
-    from hangsim.reviewing import wording
+    from hangsim.reviewing import prices, probe_table, wording
 
     out = terminal.console()
     title = Text.assemble(
@@ -70,20 +70,30 @@ def _show(found: "Review") -> None:
     )
     terminal.paragraph(out, title + Text(f": {terminal.printable(found.summary)}"))
     out.print()
+    if found.goodput:
+        for number, line in enumerate(wording.leads(found), 1):
+            terminal.paragraph(out, Text(f"{number}. {terminal.printable(line)}", "bold"))
+        out.print()
+        terminal.print_trimmed(out, _table(prices.LOSS_HEADINGS, prices.loss_rows(found.goodput)))
+        for line in prices.findings(found.goodput):
+            terminal.paragraph(out, f"  {terminal.printable(line)}")
+        out.print()
     terminal.print_trimmed(out, _table(wording.TIMEOUT_HEADINGS, wording.timeout_rows(found)))
     for source in wording.sources(found):
         terminal.paragraph(out, Text(f"  {terminal.printable(source)}", "dim"))
-    if rows := wording.probe_rows(found):
+    if rows := probe_table.probe_rows(found):
         terminal.paragraph(out, f"\n{wording.probe_caption(found)}:")
-        terminal.print_trimmed(out, _table(wording.PROBE_HEADINGS, rows))
+        terminal.print_trimmed(out, _table(probe_table.PROBE_HEADINGS, rows))
     out.print()
     traps = [trap.text for trap in found.traps]
-    terminal.print_sections(out, [("Unguarded", wording.unguarded_lines(found)), ("Traps", traps)])
+    terminal.print_sections(
+        out, [("Unguarded", probe_table.unguarded_lines(found)), ("Traps", traps)]
+    )
     for fix in found.fixes:
-        out.print(Text(f"\nFix: {fix.title}", "bold"))
+        out.print(Text(f"\nFix: {wording.titled(fix)}", "bold"))
         for line in fix.lines:
             out.print(Text(f"    {terminal.printable(line)}", "cyan"), soft_wrap=True)
-        for line in (f"Simulated: {fix.outcome}", f"In the scenario: {wording.as_scenario(fix)}"):
+        for line in (wording.outcome(fix), f"In the scenario: {wording.as_scenario(fix)}"):
             terminal.paragraph(out, Text(f"  {terminal.printable(line)}", "dim"))
     if found.notes:
         terminal.paragraph(out, Text("\n" + "\n".join(found.notes), "dim"))

@@ -17,6 +17,7 @@ from ..options import (
     request,
 )
 from ..output import report
+from .inject import FastForwardOption
 
 BackendOption = Annotated[
     str | None,
@@ -33,13 +34,14 @@ TimeScaleOption = Annotated[
     ),
 ]
 RanksOption = Annotated[
-    int | None, typer.Option("--ranks", metavar="N", help="Play N of the scenario's ranks.")
+    int | None, typer.Option("--ranks", metavar="N", help="Run only N of the scenario's ranks.")
 ]
 
 
 def run(
     scenario: ScenarioArgument,
     backend: BackendOption = None,
+    fast_forward: FastForwardOption = False,
     time_scale: TimeScaleOption = None,
     ranks: RanksOption = None,
     sets: SetOption = None,
@@ -50,7 +52,7 @@ def run(
     html: HtmlOption = None,
     trace: TraceOption = None,
 ) -> None:
-    """Play a scenario on real processes, shrunk to fit this machine."""
+    """Run a scenario on real processes, shrunk to fit this machine."""
     from hangsim.experiments.comparison import own_expectation
     from hangsim.faultinject import playing
     from hangsim.reports.progress import waiting
@@ -59,7 +61,12 @@ def run(
     asked = request(scenario, sets, faults, expects)
     with waiting(f"Playing {asked.scenario.name} on real processes"):
         seen = playing.run(
-            asked.scenario, backend=backend, time_scale=time_scale, ranks=ranks, logs=logs
+            asked.scenario,
+            backend=backend,
+            time_scale=time_scale,
+            ranks=ranks,
+            logs=logs,
+            fast_forward=fast_forward,
         )
     own, notes = own_expectation(asked.scenario, seen)
     seen = seen.model_copy(update={"notes": seen.notes + asked.notes + notes})

@@ -29,14 +29,17 @@ def simulate(
     trace: TraceOption = None,
     logs: LogsOption = None,
 ) -> None:
-    """Play a scenario in virtual time, and explain how it ends."""
+    """Simulate a scenario, and explain how it ends."""
     from hangsim import simulator
     from hangsim.experiments.advice import advise
+    from hangsim.reports.progress import share_done
 
     check_outputs([scenario], html=html, trace=trace, logs=logs)
     asked = request(scenario, sets, faults, expects)
     began = time.perf_counter()
-    run = simulator.simulate(asked.scenario, logs=logs, spans=bool(html or trace))
+    with share_done(f"Simulating {asked.scenario.name}") as progress:
+        spans = bool(html or trace)
+        run = simulator.simulate(asked.scenario, logs=logs, spans=spans, progress=progress)
     trials = int(_ADVICE_BUDGET_S / (time.perf_counter() - began))
     run = run.model_copy(update={"notes": run.notes + asked.notes})
     save_pictures(html, trace, run)

@@ -6,12 +6,14 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from hangsim.diagnosis import Run, first_error_row
-from hangsim.reviewing import Review
+from hangsim.faultinject.exploring.result import Exploration
+from hangsim.reviewing import Review, prices, probe_table
 from hangsim.reviewing import wording as review_wording
 from hangsim.scenarios import format_duration
 
+from .. import exploration as exploration_wording
 from .. import wording as run_wording
-from . import chart, graph, timeline
+from . import chart, costs, graph, grid, timeline
 
 
 def run_page(*runs: Run) -> str:
@@ -21,7 +23,22 @@ def run_page(*runs: Run) -> str:
 
 
 def review_page(review: Review) -> str:
-    return _templates().get_template("review.html").render(review=review, wording=review_wording)
+    page = _templates().get_template("review.html")
+    return page.render(
+        review=review,
+        wording=review_wording,
+        prices=prices,
+        probe_table=probe_table,
+        costs=costs.lay_out,
+    )
+
+
+def exploration_page(exploration: Exploration) -> str:
+    faults, rows = grid.lay_out(exploration)
+    page = _templates().get_template("exploration.html")
+    return page.render(
+        exploration=exploration, faults=faults, rows=rows, wording=exploration_wording
+    )
 
 
 @cache

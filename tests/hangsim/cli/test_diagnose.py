@@ -69,7 +69,7 @@ def test_json_has_these_fields(command):
     diagnosis = json.loads(command("diagnose", TIMEOUT, "--json")[1])
     assert " ".join(diagnosis) == (
         "version symptom culprits confidence cause explanation timeout_s op seq world_size "
-        "backend launcher evidence echoes next_steps notes"
+        "backend launcher hosts evidence echoes next_steps notes"
     )
     assert list(diagnosis["evidence"][0]) == ["file", "line", "rank", "text", "shows"]
 

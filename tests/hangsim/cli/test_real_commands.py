@@ -61,6 +61,18 @@ def test_job_that_hangs_under_inject_fails_unless_that_was_expected(hangsim, mon
     assert "--expect status=hung" in unexpected.stderr
 
 
+def test_failed_job_that_exits_0_ends_with_the_expectation_to_add(hangsim, monkeypatch):
+    for name, value in ONE_RANK.items():
+        monkeypatch.setenv(name, value)
+    job = ["--", sys.executable, "-c", "1 / 0"]
+
+    done = hangsim("inject", *job)
+    *_, option, value = done.stdout.rstrip(".\n").split()
+
+    assert (done.returncode, option) == (0, "--expect")
+    assert hangsim("inject", option, value, *job).returncode == 1
+
+
 def test_json_is_alone_on_standard_output_and_an_unfired_fault_fails(hangsim):
     done = hangsim("inject", "--json", "--fault", "kill", "--", sys.executable, "-c", "print('hi')")
 

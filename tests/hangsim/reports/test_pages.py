@@ -88,6 +88,23 @@ def test_review_draws_the_trade_and_keeps_users_text_as_text(rendered):
     assert HOSTILE in seen["text"]
 
 
+def test_review_with_prices_leads_with_the_best_change_and_draws_the_costs(rendered):
+    steps = {"op": "loop", "times": 10, "body": [{"op": "work", "takes": 1}, {"op": "barrier"}]}
+    loop = {"op": "loop", "times": 10**4, "body": [steps, {"op": "checkpoint", "takes": 30}]}
+    found = review(
+        {
+            "cluster": {"nodes": 2},
+            "failures": {"per_1000_node_days": 1000},
+            "monitors": [{"name": HOSTILE, "timeout": "20m"}],
+            "program": [{"op": "init"}, loop],
+        }
+    )
+    seen = rendered(review_page(found))
+    assert re.fullmatch(r"Checkpoint every \w+, not 10s: saves .* a month", seen["heading"])
+    assert seen["drawn"] == 4
+    assert HOSTILE in seen["text"]
+
+
 def test_crosscheck_page_leads_with_the_comparison_and_keeps_users_text_as_text(rendered):
     run = simulate(
         load("rank0-slow-load", {"name": HOSTILE, "load_model.name": HOSTILE}), spans=True
