@@ -2,19 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint check-install clean
+STRICT := -O2 -Wall -Wextra -Werror
+CLOCK := faultinject/keeper/clock/preload
 
-demo: $(READY)
-	$(BIN)/hangsim simulate rank0-slow-load
-	$(BIN)/hangsim crosscheck rank0-slow-load
-	$(BIN)/hangsim crosscheck rank0-slow-load --backend gloo
+.PHONY: demo library test test-frameworks lint check-install clean
 
-test: $(READY)
-	$(BIN)/pytest -n auto
+demo: $(READY) library
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/demo.sh
+
+# Fast-forward's C library. pip builds it too, but lets warnings pass, and goes on if it fails.
+library: $(CLOCK).abi3.so
+
+$(CLOCK).abi3.so: $(CLOCK).c
+	$(CC) $(STRICT) -shared -fPIC -o $@.new $<
+	mv $@.new $@
+
+test: $(READY) library
+	$(BIN)/pytest -n auto -m 'not framework'
+
+test-frameworks: $(READY) library
+	$(BIN)/pytest -n auto -m framework
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(CC) $(STRICT) -S -o /dev/null $(CLOCK).c
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
@@ -22,7 +34,7 @@ check-install: $(READY)
 	bash .ci/check-install
 
 clean:
-	rm -rf .venv build *.egg-info .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv build *.egg-info .mypy_cache .pytest_cache .ruff_cache .hypothesis $(CLOCK).abi3.so
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -5,10 +5,12 @@ other Python must run, and so must each `hangsim` and `pytest` command: with sta
 `# exits N` says. A block after `<!-- not run -->` is left alone.
 """
 
+import ast
 import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,11 @@ from hangsim import load
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\n+)?^```(\w*)\n(.*?)^```", re.S | re.M)
+COMMAND = re.compile(r"(\w+=\S* +)*(hangsim|pytest) ")
+FRAMEWORK_PAGES = [
+    page for page in PAGES if (ROOT / f"examples/frameworks/with_{page.stem}.py").exists()
+]
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def examples(page):
@@ -37,10 +44,16 @@ def commands(language, code, folder):
         yield "pytest example.py" if "def test_" in code else "python example.py"
     elif language == "sh":
         lines = code.replace("\\\n", " ").splitlines()
-        yield from (line for line in lines if line.startswith(("hangsim ", "pytest ")))
+        yield from filter(COMMAND.match, lines)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.stem)
+def marked(page):
+    return pytest.param(
+        page, id=page.stem, marks=[pytest.mark.framework] * (page in FRAMEWORK_PAGES)
+    )
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 def test_examples_run(page, tmp_path):
     for name in ("examples", "benchmarks"):
         (tmp_path / name).symlink_to(ROOT / name)
@@ -50,7 +63,7 @@ def test_examples_run(page, tmp_path):
             result = subprocess.run(
                 ["bash", "-c", command],
                 cwd=tmp_path,
-                env=os.environ | {"PATH": path},
+                env=os.environ | OFFLINE | {"PATH": path},
                 capture_output=True,
                 text=True,
             )
@@ -59,10 +72,50 @@ def test_examples_run(page, tmp_path):
             assert result.returncode == status, f"{command}\n{result.stdout}\n{result.stderr}"
 
 
+def is_defined(target, script):
+    """Reads the source, since an import of each framework would take a minute in all."""
+    module, _, names = target.partition(":")
+    if module == "__main__":
+        file = script
+    else:
+        package, *rest = module.split(".")
+        file = Path(find_spec(package).origin).parent.joinpath(*rest).with_suffix(".py")
+    scope = ast.parse(file.read_text(encoding="utf-8"))
+    for name in names.split("."):
+        scope = {getattr(node, "name", None): node for node in scope.body}.get(name)
+        if scope is None:
+            return False
+    return True
+
+
+@pytest.mark.parametrize("page", FRAMEWORK_PAGES, ids=lambda page: page.stem)
+def test_targets_exist_in_the_installed_framework(page):
+    script = ROOT / f"examples/frameworks/with_{page.stem}.py"
+    targets = re.findall(r"`at=([\w.]+:[\w.]+)`", page.read_text(encoding="utf-8"))
+    assert targets
+    assert [target for target in targets if not is_defined(target, script)] == []
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """Those that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", prose(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
 
 
 def test_readme_lists_every_page():
