@@ -14,11 +14,13 @@ _DELETIONS = dict.fromkeys(map(ord, IGNORED + "\u2018\u2019\u201c\u201d"))
 _BETWEEN_NUMBERS = re.compile(r"(?<=\d)\s+(?=\d)")
 _NUMBER = r"-?\d{1,15}"
 _CALL = r"(?:SequenceNumber=\d{1,15},?)?OpType=[A-Z_]+(?:,TensorShape=\[[\d,]*\],TensorDtypes=\w+)?"
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
 # A field that is not here is a whole number.
 _FIELDS = {
     "_": r".{0,120}?",
     "address": r"[\w.:%-]{1,80}",
     "ccl": r"[A-Z]{1,2}CCL",
+    "ended": _STAMP,
     "host": r"[\w.:%-]{1,80}?",
     "how": r"Killed|OutOfMemory|Segmentationfault|Buserror|Aborted|Terminated|Exitedwithexitcode",
     "key": r"\d{1,9}(?::\d{1,9})?",
@@ -34,7 +36,7 @@ _FIELDS = {
     "timeout": r"\d{1,4}:\d\d:\d\d",
     "verb": r"recv|send",
     "wait": r"(?:RDMA|NVL|forwarder|sender|receiver|coordinator|notify|dispatch|\([\w-]+\)){0,4}",
-    "when": r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d",
+    "when": _STAMP,
 }
 
 

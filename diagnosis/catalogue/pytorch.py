@@ -2,7 +2,7 @@
 
 from .messages import FORMATS
 from .phrases import NO_PATH
-from .vocabulary import Sign, Vocabulary
+from .vocabulary import Circumstance, Sign, Vocabulary
 
 IF_ONLY_SLOW = (
     "If {who} is only slow (loading, tokenising, saving), move that work before "
@@ -11,6 +11,11 @@ IF_ONLY_SLOW = (
 _CHECK_ADDRESS = (
     "Check that MASTER_ADDR and MASTER_PORT lead to rank 0's node from every node, and read that "
     "node's log."
+)
+_CHECK_NAME = (
+    "Check the name with getent hosts NAME on that node. Add it to /etc/hosts, or give an IP "
+    "address as MASTER_ADDR or torchrun's --local-addr.",
+    "On Kubernetes a pod's name resolves only through a headless Service, while the pod runs.",
 )
 _PROGRESS = "last enqueued NCCL work: {enqueued}, last completed NCCL work: {completed}"
 
@@ -56,7 +61,6 @@ VOCABULARY = Vocabulary(
         "CUDA error:",
         "what(): CUDA error:",
         "exception: CUDA error:",
-        "device-side assert triggered",
     ),
     Sign(
         "watchdog_stuck",
@@ -92,6 +96,14 @@ VOCABULARY = Vocabulary(
         advice=(_CHECK_ADDRESS,),
     ),
     Sign("rendezvous_timeout", "rendezvous_timeout", "RendezvousTimeoutError"),
+    Sign(
+        "name_unknown",
+        "setup_error",
+        raised_as=(Circumstance("gaierror", "elastic/rendezvous/"),),
+        says="A host's name did not resolve for torchrun",
+        blames_nobody="a name is at fault, and not a rank.",
+        advice=_CHECK_NAME,
+    ),
     Sign(
         "store_barrier",
         "rendezvous_timeout",
@@ -211,6 +223,30 @@ VOCABULARY = Vocabulary(
     ),
     # Warnings and echoes.
     Sign(
+        "loader_terminated",
+        "killed",
+        "is killed by signal: Terminated",
+        aftermath=True,
+        says="{who} had a DataLoader worker ended by SIGTERM",
+        advice=("A launcher or a scheduler sends it to every process of a job: read their logs.",),
+    ),
+    Sign(
+        "exit_barrier",
+        "store_timeout",
+        "Error waiting on exit barrier. Elapsed: {seconds}",
+        role="alone",
+        weak=True,
+        outside=True,
+        raised_as=tuple(Circumstance(word, "_exit_barrier") for word in ("Timeout", "timeout")),
+        says="One node's torchrun waited{length} in the exit barrier for the others, and left",
+        blames_nobody="its own workers had ended, and it does not say which node's had not.",
+        advice=(
+            "torchrun still exits with 0 after this, so read the other nodes' logs to see whether "
+            "they finished.",
+            "If they were only slower (saving, evaluating), end the script with barrier().",
+        ),
+    ),
+    Sign(
         "rendezvous_closed",
         "store_lost",
         "RendezvousClosedError",
@@ -266,11 +302,19 @@ VOCABULARY = Vocabulary(
         stall=True,
         says="The name of the store's host, {peer}, did not resolve",
         blames_nobody="a name is at fault, and not a rank.",
+        advice=_CHECK_NAME,
+    ),
+    Sign(
+        "not_a_name",
+        "rendezvous_timeout",
+        "network addresses of ({_}) cannot be retrieved",
+        weak=True,
+        stall=True,
+        says="The store's address is no host's name, and did not resolve",
+        blames_nobody="a setting is at fault, and not a rank.",
         advice=(
-            "Check the name with getent hosts NAME on that node. Add it to /etc/hosts, or give an "
-            "IP address as MASTER_ADDR or torchrun's --local-addr.",
-            "On Kubernetes a pod's name resolves only through a headless Service, while the pod "
-            "runs.",
+            "Set MASTER_ADDR to one host's name. Under Slurm that is the first line of scontrol "
+            "show hostnames.",
         ),
     ),
     Sign(
@@ -401,6 +445,13 @@ VOCABULARY = Vocabulary(
         None,
         "host : {host} rank : {rank} (local_rank: {local_rank}) {_}exitcode : {code} (pid: {pid})",
         "rank : {rank} (local_rank: {local_rank}) {_}exitcode : {code} (pid: {pid})",
+        role="alone",
+        outside=True,
+    ),
+    Sign(
+        "torchrun_start",
+        None,
+        "Setting OMP_NUM_THREADS environment variable for each process",
         role="alone",
         outside=True,
     ),

@@ -37,7 +37,11 @@ SCHEDULER_ENDS = ("time_limit", "preempted", "requeued")
 """The signs of a job that was ended for the scheduler's own reasons, whatever state it was in."""
 
 # To the engines, which see what each rank did, a framework's error is the script's own.
-_ERRORS = [sign for sign in _ranked(_STACK) if sign.symptom and not (sign.weak or sign.stall)]
+_ERRORS = [
+    sign
+    for sign in _ranked(_STACK)
+    if sign.symptom and not (sign.weak or sign.stall or sign.aftermath)
+]
 _SIGKILL = re.compile(r"failed\(exitcode:-9\)|returncode=-9|task\d+:Killed")
 
 

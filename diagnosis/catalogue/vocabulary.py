@@ -1,11 +1,20 @@
 """The terms in which one library's messages are described."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hangsim.scenarios import Symptom
 
 from .phrases import Phrase
+
+
+class Circumstance(NamedTuple):
+    """An error whose words say too little, and the place in its traceback that says the rest."""
+
+    error: str
+    """Some words of the error."""
+    frame: str = ""
+    """A file's or a function's name, or some source without spaces. Empty for any place."""
 
 
 class Sign:
@@ -28,6 +37,9 @@ class Sign:
         blames_writer: str = "",
         blames_nobody: str = "",
         advice: tuple[str, ...] = (),
+        raised_as: tuple[Circumstance, ...] = (),
+        aftermath: bool = False,
+        spreads: str = "",
     ) -> None:
         self.name = name
         self.symptom = symptom
@@ -56,6 +68,12 @@ class Sign:
         """Why there is no rank to find."""
         self.advice = advice
         """What to try, with `{who}` for the culprit and `{host}` for its node."""
+        self.raised_as = raised_as
+        """The errors that are this one, though their own words do not say so."""
+        self.aftermath = aftermath
+        """Whether it follows from an end that had another cause, even where it is raised."""
+        self.spreads = spreads
+        """How a sound rank may get it from a peer, where the symptom is otherwise a rank's own."""
 
 
 class Vocabulary:
@@ -66,6 +84,9 @@ class Vocabulary:
     ) -> None:
         self.signs = signs
         self.prefix = re.compile(prefix, re.ASCII) if prefix else None
-        """Says who wrote a line, in groups named `worker` (its rank), `host` and `writer_pid`."""
+        """Says who wrote a line, in groups named `worker` (its rank), `host` and `writer_pid`.
+
+        `relay` is the host of a process that may only pass on another's error.
+        """
         self.progress = progress
         """An expression for the lines that show a job at work."""

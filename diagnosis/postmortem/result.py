@@ -14,6 +14,7 @@ CulpritCause = Literal["failed", "mismatch", "absent", "cycle", "unknown"]
 Hint = Literal[
     "first_collective",
     "one_call_ahead",
+    "maybe_ahead",
     "stuck_gpu",
     "all_enqueued",
     "no_dump",

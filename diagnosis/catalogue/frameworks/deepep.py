@@ -35,10 +35,12 @@ VOCABULARY = Vocabulary(
                 "notify",
                 "NVLink barrier",
                 "Gin barrier",
+                "PP send",
+                "PP recv",
             )
         ),
         survivable=True,
-        echoes=("launch_failure",),
+        echoes=("launch_failure", "cuda_error", "unhandled_cuda_error"),
         says="{who} waited{length} for a peer in a kernel of DeepEP",
         advice=_ADVICE,
     ),

@@ -15,6 +15,7 @@ VOCABULARY = Vocabulary(
             "on the data. Give a block of experts to set_z3_leaf_modules.",
         ),
     ),
+    Sign("deepspeed_start", None, "dist_world_size=", role="alone", outside=True),
     Sign("deepspeed_kill", None, *wordings("deepspeed_kill"), role="alone", outside=True),
     Sign("deepspeed_failed", None, "exits with return code = {code}", role="alone", outside=True),
 )

@@ -33,6 +33,20 @@ VOCABULARY = Vocabulary(
         advice=(_STACKS,),
     ),
     Sign(
+        "sglang_scheduler_died",
+        "killed",
+        "scheduler is dead. Please check",
+        "scheduler died during initialization",
+        outside=True,
+        aftermath=True,
+        says="A scheduler of SGLang died as it started",
+        blames_nobody="the server names the first that it finds dead, counting within its node.",
+        advice=(
+            "Read that scheduler's last lines. If it said nothing and its exit code is -9, look "
+            "for the kernel's OOM killer (dmesg -T).",
+        ),
+    ),
+    Sign(
         "sglang_child_failed",
         "killed",
         "Received sigquit from a child process",

@@ -1,9 +1,13 @@
 """What vLLM prints when a worker stops. Checked against its source, and public reports."""
 
-from ..vocabulary import Sign, Vocabulary
+from ..vocabulary import Circumstance, Sign, Vocabulary
 
 _STACKS = "Compare the workers' stacks while it hangs: py-spy dump --pid PID."
 _UNNAMED = "the engine does not say which worker it waited for."
+_LONGER = (
+    "If a step may take that long, raise VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, or in old releases "
+    "VLLM_ENGINE_ITERATION_TIMEOUT_S."
+)
 _NOT_STARTED = "the workers had not started."
 
 VOCABULARY = Vocabulary(
@@ -13,13 +17,16 @@ VOCABULARY = Vocabulary(
         "RPC call to {_} timed out",
         "Error: RPC call to {_} timed out",
         "Engine iteration timed out",
-        echoes=("TimeoutError", "CancelledError"),
+        echoes=("TimeoutError", "CancelledError", "vllm_queue_timeout"),
         says="The engine of vLLM waited{length} for its workers",
-        advice=(
-            _STACKS,
-            "If a step may take that long, raise VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, or in old "
-            "releases VLLM_ENGINE_ITERATION_TIMEOUT_S.",
-        ),
+        advice=(_STACKS, _LONGER),
+    ),
+    Sign(
+        "vllm_queue_timeout",
+        "collective_timeout",
+        raised_as=(Circumstance("TimeoutError", "shm_broadcast.py"),),
+        says="A process of vLLM waited{length} for a message from another",
+        advice=(_STACKS, _LONGER),
     ),
     Sign(
         "vllm_start_timeout",

@@ -36,6 +36,40 @@ VOCABULARY = Vocabulary(
         says="A process was killed for the host memory that it used",
     ),
     Sign(
+        "evicted",
+        "killed",
+        "The node was low on resource:",
+        role="alone",
+        outside=True,
+        says="Kubernetes evicted a pod",
+        blames_nobody="it does not say which ranks ran in that pod.",
+        advice=("Use less of the resource that it names, or request it in the pod's spec.",),
+    ),
+    Sign(
+        "shell_killed",
+        "killed",
+        *(
+            f"{script}: line {{line}}: {{pid}} Killed {{_}}{program}"
+            for script in ("slurm_script", "")
+            for program in ("python", "torchrun", "deepspeed", "accelerate")
+        ),
+        role="alone",
+        outside=True,
+        weak=True,
+        says="The shell saw its command ended by SIGKILL",
+    ),
+    Sign(
+        "stacks_dumped",
+        "heartbeat_timeout",
+        "Timeout ({timeout}{_})! {_}Thread 0x0000",
+        role="alone",
+        weak=True,
+        stall=True,
+        says="Python's faulthandler saw no progress{length}",
+        blames_nobody="the ranks that wait for a stuck one make no progress either.",
+        advice=("Compare the stacks that it printed, and look for the rank that is elsewhere.",),
+    ),
+    Sign(
         "crashed",
         "killed",
         "Fatal Python error: Segmentation fault",
@@ -50,4 +84,5 @@ VOCABULARY = Vocabulary(
             "Run with PYTHONFAULTHANDLER=1, which prints the stack of a process that crashes.",
         ),
     ),
+    prefix=r"^[A-Z][a-z]{2} [ \d]\d [\d:]{8} (?P<host>[\w.-]{1,80}) kernel: ",
 )

@@ -69,7 +69,7 @@ VOCABULARY = Vocabulary(
     Sign(
         "ib_completion",
         "network_error",
-        "NET/IB : Got completion from peer {address}",
+        "Got completion from peer {address}",
         "NET/IB : Got completion",
         says="{who} got no answer over InfiniBand from {peer}{call}",
         advice=(
@@ -84,6 +84,7 @@ VOCABULARY = Vocabulary(
         "Got async event : port error",
         "Got async event : local catastrophic error",
         "Got non-fatal async event: port error",
+        "NET/IB: Got CQE with error",
         survivable=True,
         says="An InfiniBand adapter reported an error",
         advice=("Check the adapter and its cable on {host} (ibstat, dmesg -T).",),
@@ -116,6 +117,7 @@ VOCABULARY = Vocabulary(
         "network_error",
         *(f"returned {error}, exceeded error retry count" for error in NO_PATH),
         *(f"onnect to {{_}}> failed : {error}" for error in NO_PATH),
+        *(f"onnect to {{_}}> failed with error {error}" for error in NO_PATH),
         *(f"Call to recv from {{_}}> failed : {error}" for error in NO_PATH),
         *(f"> returned {{errno}}({error})" for error in NO_PATH),
         "Connect: exceeded timeouts",

@@ -1,6 +1,6 @@
 """What AMD's runtime and RCCL print. Checked against ROCr's source, and public reports."""
 
-from ..vocabulary import Sign, Vocabulary
+from ..vocabulary import Circumstance, Sign, Vocabulary
 
 _DRIVER = "If it is always the same GPU, look for amdgpu errors on {host} (dmesg -T)."
 _KERNEL = "Run with AMD_SERIALIZE_KERNEL=3 to find the kernel that failed."
@@ -14,6 +14,16 @@ VOCABULARY = Vocabulary(
         "HIP failure {_}out of memory",
         "HSA_STATUS_ERROR_OUT_OF_RESOURCES",
         survivable=True,
+    ),
+    Sign(
+        "hip_ecc",
+        "cuda_error",
+        raised_as=(Circumstance("HIP error: uncorrectable ECC error"),),
+        says="{who} had an uncorrectable ECC error in GPU memory",
+        advice=(
+            "An ECC error is a fault of the hardware, and not of the script. Look for RAS errors "
+            "of amdgpu on {host} (dmesg -T), leave that node out and report it.",
+        ),
     ),
     Sign(
         "rocm_memory_fault",

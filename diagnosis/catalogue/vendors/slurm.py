@@ -49,6 +49,7 @@ VOCABULARY = Vocabulary(
     Sign(
         "node_failure",
         "killed",
+        "CANCELLED AT {ended} DUE TO NODE FAILURE",
         "DUE TO NODE FAILURE",
         "error: Node failure on",
         role="alone",

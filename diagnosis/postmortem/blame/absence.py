@@ -10,7 +10,7 @@ from ..operations import POINT_TO_POINT
 from ..reconstruction.calls import LoggedCall, LoggedCalls
 from ..reconstruction.inquiry import Inquiry
 from ..reconstruction.roster import Roster
-from ..result import Confidence, Verdict
+from ..result import Confidence, Hint, Verdict
 
 
 def named(inquiry: Inquiry) -> Verdict | None:
@@ -76,6 +76,10 @@ def behind(inquiry: Inquiry) -> Verdict | None:
         )
     confidence: Confidence = "low" if len(ranks) > 1 else "high"
     reason = f"{ranks.label} {state} of the group's collectives, and so never joined."
+    hint: Hint | None = None
+    if len(inquiry.waiting) == 1 and least == min(stuck) - 1:
+        confidence, hint = "medium", "maybe_ahead"
+        reason += f" Or {inquiry.waiting.label} made one call too many."
     if (unheard := inquiry.quiet - RankSet(counts)) and len(ranks) == 1:
         confidence = "medium"
         # A rank that is frozen or cut off cannot answer the signal to dump.
@@ -88,6 +92,7 @@ def behind(inquiry: Inquiry) -> Verdict | None:
         confidence,
         "absent",
         (calls.progress[ranks.first].as_evidence("the culprit is behind, with nothing pending"),),
+        hint,
     )
 
 

@@ -6,6 +6,7 @@ from hangsim.diagnosis.causality import LOGGED
 from hangsim.scenarios import RankSet
 
 from ..logs.sightings import EXCEPTION
+from ..operations import POINT_TO_POINT
 from ..reconstruction.inquiry import Inquiry
 from ..reconstruction.raised import is_timeout
 from ..result import Verdict
@@ -26,7 +27,7 @@ def verdict_of(inquiry: Inquiry) -> Verdict:
     match failure.symptom:
         case "collective_timeout":
             shown = absence.named(inquiry) or mismatch.timed_out(inquiry) or absence.behind(inquiry)
-            return shown or _awaited(inquiry)
+            return shown or _unless_ahead(_awaited(inquiry), inquiry)
         case "store_timeout" if failure.shows("id_fetch"):
             return store.owing_the_id(inquiry)
         case "peer_lost" | "store_timeout":
@@ -56,6 +57,16 @@ def _awaited(inquiry: Inquiry) -> Verdict:
     return Exits(inquiry).left_silently() or absence.late_root(inquiry) or verdict
 
 
+def _unless_ahead(verdict: Verdict, inquiry: Inquiry) -> Verdict:
+    """Rank 0 alone in a collective looks the same whether the rest are late or never make it."""
+    call = inquiry.calls.by_rank.get(0)
+    is_alone = len(inquiry.waiting) == 1 and inquiry.quiet and not inquiry.calls.unplaced
+    if not (call and call.op and call.op not in POINT_TO_POINT and is_alone):
+        return verdict
+    confidence = "medium" if verdict.confidence == "high" else verdict.confidence
+    return replace(verdict, confidence=confidence, hint="maybe_ahead")
+
+
 def _failed_by_itself(inquiry: Inquiry) -> Verdict:
     failure, roster = inquiry.failure, inquiry.roster
     if failure.first.weak and failure.first.is_launchers:
@@ -72,6 +83,8 @@ def _failed_by_itself(inquiry: Inquiry) -> Verdict:
         return Verdict("most ranks' watchdogs were stuck, as when all wait for something else.")
     if failure.first.sign is EXCEPTION:
         return _raised_unknown(inquiry, ranks)
+    if spreads := failure.clearest.sign.spreads:
+        return _may_have_spread(inquiry, ranks, spreads)
     by_local = roster.numbers_are_local and failure.first.local is not None
     return Verdict(
         "no wait for another rank causes that error.",
@@ -79,6 +92,13 @@ def _failed_by_itself(inquiry: Inquiry) -> Verdict:
         "medium" if by_local or failure.symptom in _SHARED_CAUSES else "high",
         "failed",
     )
+
+
+def _may_have_spread(inquiry: Inquiry, ranks: RankSet, how: str) -> Verdict:
+    rest = inquiry.roster.world - ranks - inquiry.waiting
+    if len(ranks) > 1 and rest and 2 * len(ranks) > inquiry.roster.world_size:
+        return Verdict(f"{how}, so suspect {rest.label}, which logged no error.")
+    return Verdict(f"its GPU reported the error, though {how}.", ranks, "medium", "failed")
 
 
 def _unless_preceded(verdict: Verdict, inquiry: Inquiry) -> Verdict:

@@ -5,6 +5,7 @@ from hangsim.diagnosis.run import Wait
 from hangsim.diagnosis.waitgraph import WaitGraph
 from hangsim.scenarios import RankSet
 
+from ..operations import POINT_TO_POINT
 from ..result import Confidence, Evidence, Hint, Verdict
 from .groups import Divergence, groups_of, numbered
 from .loading import Dump
@@ -91,8 +92,10 @@ def _absent(waits: list[DumpedWait], dumped: RankSet, victims: RankSet) -> _Find
         reason = f"{idle.label} had not enqueued it in time, and had no other call pending."
         if unheard:
             reason += f" There is no dump of {unheard.label}, which may be at fault too."
-        is_ahead = len(waiting) == 1 < len(idle) and idle == wait.on
-        hint: Hint | None = "one_call_ahead" if is_ahead else None
+        is_ahead = len(waiting) == 1 and idle == wait.on and wait.entry.op not in POINT_TO_POINT
+        hint: Hint | None = None
+        if is_ahead:
+            hint = "one_call_ahead" if len(idle) > 1 else "maybe_ahead"
         confidence: Confidence = "medium" if unheard or is_ahead else "high"
         return wait, Verdict(reason, idle, confidence, "absent", evidence, hint)
     if len(unheard) == 1:

@@ -22,12 +22,13 @@ _BAR = re.compile(
 )
 _TRANSPORT = re.compile(
     r"""(?:
-        \d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:?\d\d)\ (?:std(?:out|err)\ [FP]\ )?  # Kubernetes
+        \d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:?\d\d)\s(?:std(?:out|err)\ [FP]\ )?  # Kubernetes
       | \[pod/[^\]]{1,200}\]\ ?
       | \([^()]{0,120}pid=\d{1,9}[^()]{0,80}\)\ ?                       # Ray
       | (?<!>:)\ {0,5}(?P<task>\d{1,6}):(?:\ |$)                        # srun --label
       | \[default(?P<tee>\d{1,3})\]:                                    # torchrun --tee
-      | \[(?:\d{1,6},)?(?P<mpi>\d{1,6})\]<std(?:out|err)>:              # mpirun --tag-output
+      | \[(?:\d{1,6},)?(?:mpirank:)?(?P<mpi>\d{1,6})                    # mpirun --tag-output,
+        (?:,algo-\d{1,4})?\]<std(?:out|err)>:                           # and SageMaker's
       | (?<!>:)(?=[a-z.-]{0,63}\d|localhost)[a-z0-9][a-z0-9.-]{0,63}:(?:\ |$)  # pdsh
       | [\w.-]{1,63}\ {1,16}\|\ (?=\[|Traceback)                        # docker compose
       | >\                                                              # a quotation
@@ -44,6 +45,7 @@ _HEADER = (
 )
 _START = re.compile(f"{_SPEAKER}|{_HEADER}", re.ASCII)
 _STAMP = re.compile(r"\[?(?:[EWIF]|\d{4}-)(\d\d?)-?(\d\d)[ T](\d\d):(\d\d):(\d\d)", re.ASCII)
+_TORCHRUN = re.compile(r"torch.distributed.(?:run\b|elastic.multiprocessing.api)")
 _PREFIXES = [each.prefix for each in VOCABULARIES if each.prefix]
 _PREFIX_CHARS = 200
 _NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -88,7 +90,20 @@ def without_colours(data: bytes) -> bytes:
 def lines_of(parts: Iterable[tuple[bytes, int, bool]]) -> list[RestoredLine]:
     """From stretches of a log, each with its first line's number and whether it counts."""
     rows = [row for data, first, counts in parts for row in _rows(data, first, counts)]
+    if any(line.rank is not None for line, _ in rows) and _tags_are_nodes(rows):
+        for line, _ in rows:
+            line.rank, line.label = None, line.rank if line.label is None else line.label
     return list(_by_writer(_unwrapped(rows)))
+
+
+def _tags_are_nodes(rows: list[tuple[RestoredLine, int]]) -> bool:
+    """mpirun's tag is no rank where it starts one torchrun on each node."""
+    return any(
+        _TORCHRUN.search(line.text)
+        or ((own := _START.match(line.text)) and own["rank"] and int(own["rank"]) != line.rank)
+        for line, _ in rows
+        if line.rank is not None
+    )
 
 
 def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[RestoredLine, int]]:
@@ -109,8 +124,8 @@ def _rows(data: bytes, first: int, counts: bool) -> Iterator[tuple[RestoredLine,
                 line.label = int(label) if label else None
                 line.rank = int(prefix["mpi"]) if prefix["mpi"] else None
             found = (each.search(row, 0, _PREFIX_CHARS) for each in _PREFIXES)
-            if own := next(filter(None, found), None):
-                line.writer, line.opens = own.groupdict(), "writer_pid" in own.re.groupindex
+            if own := {k: v for each in found if each for k, v in each.groupdict().items()}:
+                line.writer, line.opens = own, "writer_pid" in own
             yield line, len(row)
 
 

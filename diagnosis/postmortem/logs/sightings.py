@@ -38,6 +38,9 @@ _OTHERWISE_NAMED = re.compile(
 """Like `queue.Empty` or `socket.timeout`, which only a traceback shows to be exceptions."""
 _FRAME = re.compile(r"\.py,line\d")
 _CALL = re.compile(r"distributed_c10d\.py,line\d{1,7},in([a-z_]{1,24})")
+_TELLING_FRAME = re.compile(
+    "|".join(re.escape(each.frame) for sign in SIGNS for each in sign.raised_as if each.frame)
+)
 _AGENT = re.compile(r"[EW]\d{4} [\d:.]{15} (\d{1,15}) ")
 _RANK_FIELDS = ("rank", "local", "local_rank", "other", "sender", "size", "worker")
 
@@ -200,6 +203,8 @@ class _Page:
         raised = "exception" in names
         # A warning quotes the error that it met, and is still only a warning.
         weak = not raised and (telling.sign.weak or "store_warning" in names)
+        if "relay" in fields and not (raised or telling.sign.outside):
+            fields.setdefault("host", fields["relay"])
         last = self._index(hits[-1].end - 1)
         if telling.sign.name.startswith("torchrun_") and (agent := _AGENT.match(line.text)):
             fields["agent_pid"] = agent[1]
@@ -211,7 +216,7 @@ class _Page:
             sign=telling.sign,
             fields=fields,
             symptom=telling.sign.symptom,
-            weak=weak,
+            weak=weak or telling.sign.aftermath,
             rank=int(fields["worker"]) if line.rank is None and "worker" in fields else line.rank,
             label=line.label,
             at_s=second_of_year(fields["when"]) if "when" in fields else line.at_s,
@@ -241,9 +246,15 @@ class _Page:
 
     def _exceptions(self) -> Iterator[_Hit]:
         """The last lines of tracebacks, each with the call into torch.distributed that raised."""
-        open_tracebacks: dict[tuple[int | None, int | None], dict[str, str]] = {}
+        open_tracebacks: dict[tuple[object, ...], dict[str, str]] = {}
+        workers: dict[tuple[int | None, int | None], str | None] = {}
         for start, line, part in zip(self._starts, self._lines, self._parts, strict=True):
-            writer, text = (line.rank, line.label), line.text
+            # Some frameworks sign every line of a traceback, and some only the first.
+            stream, text = (line.rank, line.label), line.text
+            worker = (line.writer or {}).get("worker")
+            if "Traceback (most" in text:
+                workers[stream] = worker
+            writer = (*stream, worker or workers.get(stream))
             if "Traceback (most" in text:
                 ignored = "ignored" in open_tracebacks.get(writer, ())
                 open_tracebacks[writer] = {"ignored" if ignored else "traced": ""}
@@ -257,6 +268,8 @@ class _Page:
                     fields.setdefault("function", call[1])
                 if "distributed/elastic/agent" in part or "distributed/elastic/rendez" in part:
                     fields["agent"] = ""
+            if writer in open_tracebacks and (place := _TELLING_FRAME.search(part)):
+                open_tracebacks[writer][f"under {place[0]}"] = ""
             may_raise = "Error" in text or "Exception" in text or "Int" in text or "Stop" in text
             matches = list(_EXCEPTION.finditer(text)) if may_raise else []
             if not matches and "framed" in open_tracebacks.get(writer, ()):

@@ -2,7 +2,7 @@
 
 torchrun says that it restarts only at log level INFO, and a rank's own file just goes on. So the
 line between attempts is mostly worked out: from an agent that fails twice, and a rank that dies
-twice.
+twice. A loop, Slurm or Kubernetes may also start the launcher itself again, into the same log.
 """
 
 import re
@@ -11,13 +11,15 @@ from collections import defaultdict
 from ..logs.sightings import Sighting
 from ..logs.transcript import Transcript
 from ..result import Evidence
-from .failure import exit_code, first_failure, seconds_between
+from .failure import exit_code, first_failure, scheduler_ends, seconds_between
 from .weighing import FATAL_CODES, weigh
 
 _FOLDER = re.compile(r"(?:^|[/\\])attempt_(\d{1,6})[/\\]")
 _SLACK_S = 2
 """How long after its first worker's exit an attempt may still be heard from."""
 _OWN = ("user_error", "setup_error", "oom", "cuda_error", "shm_exhausted")
+_STARTS = ("torchrun_start", "deepspeed_start")
+_EXITS = ("torchrun_failed", "torchrun_report", "deepspeed_failed")
 _OF_STARTING = ("gloo_refused", "socket_refused", "no_interface", "store_barrier")
 
 
@@ -42,9 +44,12 @@ class Attempts:
             _mark_undated(self.first, ends)
         self.later_failure: Evidence | None = None
         if ends or later:
-            notes.append("torchrun restarted the job. This is about its first attempt.")
+            notes.append("The job was restarted. This is about its first attempt.")
         if failure := first_failure([each for each in sightings if each.place in later]):
             shows = f"after a restart, the job failed again ({failure.symptom})"
+            self.later_failure = failure.clearest.as_evidence(shows)
+        elif failure := first_failure(_after_scheduler(self.first)):
+            shows = f"after that, an echo or the next start's failure ({failure.symptom})"
             self.later_failure = failure.clearest.as_evidence(shows)
         if survived:
             notes.append(
@@ -52,6 +57,14 @@ class Attempts:
                 + f" and {len(survived) - 1} more" * (len(survived) > 1)
                 + ", so that is not counted."
             )
+
+
+def _after_scheduler(sightings: list[Sighting]) -> list[Sighting]:
+    """What ranks wrote once the scheduler had ended the job. A requeued job may append to a log."""
+    errors = [each for each in sightings if each.symptom and not each.weak]
+    ends = scheduler_ends(errors)
+    after = (each for each in errors if each.place > ends.get(each.file, each).place)
+    return [each for each in after if each.symptom not in ("killed", "peer_lost", "store_lost")]
 
 
 def _in_later_folders(sightings: list[Sighting]) -> set[int]:
@@ -70,9 +83,52 @@ def _ends_of_first(sightings: list[Sighting]) -> dict[str, Sighting]:
     """In each launcher's log that shows a restart, the last line of the first attempt."""
     by_file: dict[str, list[Sighting]] = defaultdict(list)
     for each in sightings:
-        if each.shows("torchrun_restart", "torchrun_failed", "torchrun_signal", "root_cause"):
+        if each.shows("torchrun_restart", "torchrun_signal", "root_cause", *_STARTS, *_EXITS):
             by_file[each.file].append(each)
-    return {file: end for file, lines in by_file.items() if (end := _end_in(lines))}
+    ends = {}
+    for file, lines in by_file.items():
+        relaunch = _end_of_launch(lines)
+        launch = [each for each in lines if not relaunch or each.place <= relaunch.place]
+        own = [each for each in launch if not each.shows("torchrun_report", *_STARTS)]
+        if end := _end_in(own) or relaunch:
+            ends[file] = end
+    return ends
+
+
+def _end_of_launch(lines: list[Sighting]) -> Sighting | None:
+    """The last exit of a launcher that was then started anew.
+
+    The next node's log may follow too, but its launcher started earlier, and has other ranks.
+    """
+    exits = [each for each in lines if each.shows(*_EXITS)]
+    stamped = next((each for each in exits if each.at_s is not None), None)
+    if stamped is None:
+        return None
+    for each in lines:
+        is_later = each.place > stamped.place and (seconds_between(stamped, each) or 0) > 0
+        if is_later and each.shows(*_STARTS):
+            return [end for end in exits if end.place < each.place][-1]
+    first_failures: dict[int, Sighting] = {}
+    last_reports: dict[int, Sighting] = {}
+    failed = stamped
+    for each in exits:
+        if not each.shows("torchrun_report"):
+            failed = each
+        elif {"rank", "local_rank"} <= each.fields.keys():
+            node = int(each.fields["rank"]) - int(each.fields["local_rank"])
+            before = first_failures.setdefault(node, failed)
+            if (apart_s := seconds_between(before, failed) or 0) > _SLACK_S:
+                # Another node's exit belongs to the launch whose end it is nearer to.
+                return max(
+                    (
+                        last_reports[other]
+                        for other, failure in first_failures.items()
+                        if (seconds_between(before, failure) or 0) < apart_s / 2
+                    ),
+                    key=lambda report: report.place,
+                )
+            last_reports[node] = each
+    return None
 
 
 def _end_in(lines: list[Sighting]) -> Sighting | None:

@@ -8,7 +8,7 @@ from hangsim.diagnosis.catalogue.signs import SCHEDULER_ENDS, SIGNS
 from hangsim.diagnosis.causality import LOGGED, WAITING
 from hangsim.scenarios import Symptom
 
-from ..logs.sightings import Sighting
+from ..logs.sightings import EXCEPTION, Sighting
 
 _TOGETHER_S = 10
 _PLACES = {sign: place for place, sign in enumerate(SIGNS)}
@@ -78,7 +78,9 @@ def seconds_between(earlier: Sighting, later: Sighting) -> int | None:
 
 def first_failure(sightings: list[Sighting]) -> Failure | None:
     errors = [each for each in sightings if each.symptom]
-    ends = {each.file: each for each in reversed(errors) if each.shows(*SCHEDULER_ENDS)}
+    if any(not each.sign.aftermath and each.sign is not EXCEPTION for each in errors):
+        errors = [each for each in errors if not each.sign.aftermath]
+    ends = scheduler_ends(errors)
     strong = [each for each in errors if not (each.weak or _follows_end(each, ends))]
     if ends and not strong:
         # The scheduler ends a job that something else has stopped.
@@ -110,6 +112,15 @@ def first_failure(sightings: list[Sighting]) -> Failure | None:
         [echo for echo, _ in echoes.most_common() if echo],
         [each for each in errors if each.sign.stall and each.symptom == symptom],
     )
+
+
+def scheduler_ends(errors: list[Sighting]) -> dict[str, Sighting]:
+    """In each file, the first line with which the scheduler ended the job."""
+    return {
+        each.file: each
+        for each in reversed(errors)
+        if each.shows(*SCHEDULER_ENDS) or "ended" in each.fields
+    }
 
 
 def _follows_end(error: Sighting, ends: dict[str, Sighting]) -> bool:

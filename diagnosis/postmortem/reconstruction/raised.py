@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from hangsim.diagnosis.catalogue.signs import NAMED
+from hangsim.diagnosis.catalogue.signs import NAMED, SIGNS
 from hangsim.diagnosis.catalogue.vocabulary import Sign
 
 from ..logs.sightings import EXCEPTION, Sighting
@@ -17,13 +17,19 @@ UNKNOWN_MISMATCH = Sign(
 )
 
 _REPORTS_OF_OTHERS = re.compile(
-    r"ChildFailed|Process(Raised|Exited)|CalledProcess|Signal|Ray|Actor|TrainingFailed"
+    r"ChildFailed|Process(Raised|Exited)|CalledProcess|Signal|Ray|Actor|TrainingFailed|EngineDead"
 )
+_PASSED_ON = re.compile(r": Caught \w+ in (?:DataLoader worker|pin memory thread|replica)")
+_CIRCUMSTANCES = [(sign, each) for sign in SIGNS for each in sign.raised_as]
 _FALLOUT = re.compile(r"Dist|Rendezvous|BrokenPipe|Connection|EOF|Empty$")
+_CUT_FILE = "EOFError: Ran out of input"
+"""pickle's words for a file that ends early. A closed pipe gives a bare EOFError."""
 _OF_THE_STACK = re.compile(r"NCCL|nccl|[Gg]loo|c10d|RuntimeError[: ]*($|\[[/.])")
 _TIMEOUT = re.compile(
     r"(?i)time[ds]?[ _-]?out|deadline|(?:expired|gave up) after|gave up waiting|waited for"
     r"|(?:not (?:respond|answer|arrive|join)|no (?:response|answer|reply))\b.*\b(?:within|after)\b"
+    r"|\b(?:not|no|never|still)\b.*\b(?:within|after|in|for) "
+    r"\d[\d.]* ?(?:m?s|sec(?:ond)?s?|min(?:ute)?s?)\b"
 )
 _RANKS_DIFFER = re.compile(
     r"(?i)(?:differ|disagree|mismatch|inconsisten|not (?:the )?same|out of sync).{0,80}?"
@@ -43,12 +49,15 @@ _GARBLED = re.compile(
 
 def weigh_exceptions(sightings: list[Sighting]) -> None:
     for each in sightings:
-        if _OBJECT_CALL.search(each.fields.get("function", "")) and _GARBLED.search(each.text):
+        if sign := _by_circumstance(each):
+            each.recast(sign)
+        elif _OBJECT_CALL.search(each.fields.get("function", "")) and _GARBLED.search(each.text):
             each.recast(NAMED["garbled_object"])
         elif each.shows("garbled_object") and "framed" in each.fields and not each.op:
             each.recast(EXCEPTION)  # No collective gave it that size.
         elif each.sign is EXCEPTION:
             _weigh(each)
+    _unwrap(sightings)
     _find_waits(sightings)
 
 
@@ -69,6 +78,25 @@ def is_timeout(sighting: Sighting) -> bool:
     )
 
 
+def _by_circumstance(sighting: Sighting) -> Sign | None:
+    for sign, (error, frame) in _CIRCUMSTANCES:
+        if error in sighting.text and (not frame or f"under {frame}" in sighting.fields):
+            return sign
+    return None
+
+
+def _unwrap(sightings: list[Sighting]) -> None:
+    """torch raises a worker's or a thread's error anew, and prints the original after that."""
+    wrappers: dict[tuple[str, int | None, int | None], Sighting] = {}
+    for each in sightings:
+        if each.shows("exception"):
+            writer = each.file, each.rank, each.label
+            if (wrapper := wrappers.pop(writer, None)) and each.symptom and not each.weak:
+                wrapper.symptom = None
+            if _PASSED_ON.search(each.text):
+                wrappers[writer] = each
+
+
 def _weigh(sighting: Sighting) -> None:
     """It is the script's own, unless it looks not."""
     kind, function = sighting.fields["exception"], sighting.fields.get("function", "")
@@ -82,7 +110,7 @@ def _weigh(sighting: Sighting) -> None:
         in_a_call = kind == "RuntimeError" and sighting.op is not None
         sighting.weak = bool(
             in_a_call
-            or _FALLOUT.match(kind)
+            or (_FALLOUT.match(kind) and _CUT_FILE not in sighting.text)
             or _OF_THE_STACK.search(sighting.text)
             or not (sighting.uncaught or "traced" in sighting.fields)
         )

@@ -169,15 +169,25 @@ class Roster:
         return assumed and not any(each.group == "0" for each in spoken)
 
     def _workers_before_first_exit(self) -> int:
-        """At least: those that an agent signalled, and the one for whose failure it did so."""
+        """At least: those that an agent signalled, and those that it reports as failed."""
         signalled: dict[str, set[str]] = defaultdict(set)
         for each in self._sightings:
             if each.shows("torchrun_signal"):
                 signalled[each.file].add(each.fields["pid"])
             elif each.shows("torchrun_failed") and "pid" in each.fields:
-                workers = len(signalled[each.file] | {each.fields["pid"]})
+                workers = len(signalled[each.file] | self._reported_with(each))
                 return max(workers, (each.number("local_rank") or 0) + 1)
         return 0
+
+    def _reported_with(self, failed: Sighting) -> set[str]:
+        """The process ids in the report that has this one. Its ranks all lie on one node."""
+        nodes: dict[int, set[str]] = defaultdict(set)
+        for each in self._sightings:
+            if each.file == failed.file and {"rank", "local_rank", "pid"} <= each.fields.keys():
+                first = int(each.fields["rank"]) - int(each.fields["local_rank"])
+                nodes[first].add(each.fields["pid"])
+        pid = failed.fields["pid"]
+        return next((pids for pids in nodes.values() if pid in pids), {pid})
 
 
 def _launcher(sightings: list[Sighting]) -> Launcher | None:

@@ -1,5 +1,6 @@
 """Whether a job that keeps saying that it waits was still waiting when its log ended."""
 
+import math
 import re
 from collections import defaultdict
 from itertools import pairwise
@@ -14,6 +15,7 @@ _FEWEST_REPEATS = 3
 _TRACEBACK_LINES = 100
 """How far the error that ends a wait may be from the last line about it."""
 _ALARM_LINES = 12
+_STACK = re.compile(r'File ".*", line \d+ in |hread 0x[0-9a-f]{8}|<no Python frame>|\.\.\.$')
 _WAITS = re.compile(r"(?i)\b(?:waiting|retrying|not ready|stalled|stuck)\b")
 _ALARMS = re.compile(
     r"(?i)\b(?:timed out|watchdog timeout|hang detected|deadlock|fatal)\b|^Killed$"
@@ -31,8 +33,13 @@ def weigh_stalls(sightings: list[Sighting], transcript: Transcript) -> None:
             errors[each.file].append(each.line)
     for (file, _), alike in repeats.items():
         log, last = transcript.logs[file], alike[-1].line
-        ends_in_error = any(0 <= line - last <= _TRACEBACK_LINES for line in errors[file])
-        if _got_on_after(log, last) or not (ends_in_error or _lasts_to_the_end(alike, log)):
+        error = min((line for line in errors[file] if line >= last), default=math.inf)
+        lasted = (
+            error - last <= _TRACEBACK_LINES
+            or _only_stacks(log, last, error)
+            or _lasts_to_the_end(alike, log)
+        )
+        if _got_on_after(log, last) or not lasted:
             for each in alike:
                 each.symptom = None
 
@@ -68,6 +75,12 @@ def _repeated_waits(lines: list[RestoredLine], log: Log) -> list[RestoredLine]:
 
 def _got_on_after(log: Log, line: int) -> bool:
     return max([log.last_bar, *log.training]) > line
+
+
+def _only_stacks(log: Log, after: int, before: float) -> bool:
+    """Whether the log ends in the stacks that a timer printed."""
+    rest = [line for line in log.last_lines if after < line.number < before]
+    return bool(rest) and all(_STACK.search(line.text) for line in rest)
 
 
 def _lasts_to_the_end(repeats: list[Sighting], log: Log) -> bool:

@@ -25,6 +25,7 @@ def weigh(sightings: list[Sighting], transcript: Transcript) -> list[Sighting]:
     for each in survived:
         each.symptom = None
     _weigh_echoes(sightings)
+    _weigh_spread(sightings)
     return survived
 
 
@@ -91,6 +92,14 @@ def _can_be_survived(sighting: Sighting) -> bool:
     warning = sighting.weak and sighting.symptom != "collective_timeout"
     caught = (warning or sighting.shows("exception")) and not sighting.is_launchers
     return caught or sighting.sign.survivable
+
+
+def _weigh_spread(sightings: list[Sighting]) -> None:
+    """A GPU that uses a peer's memory fails when that peer is killed."""
+    first = next((each for each in sightings if each.symptom and exit_code(each)), None)
+    if first and not first.weak and exit_code(first) == -signal.SIGKILL:
+        for each in sightings:
+            each.weak |= bool(each.sign.spreads and each.uncaught)
 
 
 def _weigh_echoes(sightings: list[Sighting]) -> None:

@@ -13,6 +13,10 @@ _SAME_CALLS = (
     "Look for a collective that not every rank makes: under `if rank == 0`, after uneven "
     "batches, or for parameters that only some ranks use."
 )
+_ONE_RANKS_CALL = (
+    "Look for a collective that only one rank makes, as under `if rank == 0`: a barrier, a logged "
+    "metric, a checkpoint. Or that rank had one more batch than the others."
+)
 _HOST_MEMORY = "Look for the kernel's OOM killer on {host} (dmesg -T), or a container's limit."
 _RECORDER = (
     "Collect Flight Recorder dumps (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
@@ -33,8 +37,7 @@ _BY_HINT: dict[Hint, list[str]] = {
         "which links are used.",
     ],
     "one_call_ahead": [
-        "Look for a collective that only one rank makes, as under `if rank == 0`: a barrier, a "
-        "logged metric, a checkpoint. Or that rank had one more batch than the others.",
+        _ONE_RANKS_CALL,
         "If the others were only busy, py-spy dump --pid PID on one of them shows where.",
     ],
     "stuck_gpu": [
@@ -114,6 +117,8 @@ def next_steps(diagnosis: Diagnosis, hint: Hint | None, *, knows_world: bool) ->
             "If the job hangs without a word, see where each rank is: py-spy dump --pid PID.",
             _EVERY_RANK,
         ]
+    if hint == "maybe_ahead":
+        return [*next_steps(diagnosis, None, knows_world=knows_world), _ONE_RANKS_CALL]
     shown = [s for s in SIGNS if s.name in diagnosis.signs and s.symptom == diagnosis.symptom]
     # A line that was repeated during the wait says why it lasted.
     advised = (

@@ -94,7 +94,9 @@ def test_each_sign_has_a_name_of_its_own():
     assert len(NAMED) == len(SIGNS)
 
 
-@pytest.mark.parametrize("sign", [sign for sign in SIGNS if sign.symptom], ids=lambda s: s.name)
+@pytest.mark.parametrize(
+    "sign", [s for s in SIGNS if s.symptom and s.phrases], ids=lambda s: s.name
+)
 def test_error_has_words_long_enough_to_be_found_in_the_middle_of_a_large_log(sign):
     assert max(len(phrase.anchor) for phrase in sign.phrases) >= SHORTEST_ANCHOR
 

@@ -18,6 +18,11 @@ NO_NAME = (
     "(gai error: -2 - Name or service not known)."
 )
 NO_STORE = "The client socket has timed out after 900s while trying to connect to (job-0, 29400)."
+STACKS = ["Timeout (0:10:00)!", "Thread 0x00007f0b47c1bb80 (most recent call first):"] + [
+    f'  File "train.py", line {line} in main' for line in range(120)
+]
+NVLINK = "RuntimeError: CUDA error: peer GPU memory over nvlink or a hardware error"
+EXIT_BARRIER = "Error waiting on exit barrier. Elapsed: 300.1 seconds"
 CLOSED = "RuntimeError: [gloo/pair.cc:534] Connection closed by peer [10.0.0.2]:4242"
 
 
@@ -43,6 +48,18 @@ def exited(local, code, at, agent=77):
         f"E0314 {at}.900000 {agent} torch/distributed/elastic/multiprocessing/api.py:897] failed "
         f"(exitcode: {code}) local_rank: {local} (pid: {550 + local}) of binary: python"
     )
+
+
+def started(at):
+    return (
+        f"W0314 {at}.100000 77 torch/distributed/run.py:774] Setting OMP_NUM_THREADS environment "
+        "variable for each process to be 1 in default"
+    )
+
+
+def under(frame, error, rank=None):
+    *lines, last = raised(error, rank)
+    return [*lines, f'{last.removesuffix(error)}  File "/env/{frame}", line 9, in wait', last]
 
 
 def report(rank, local, code):
@@ -118,7 +135,51 @@ CASES = {
     "the silent rank, for another backend's store": (
         raised("RuntimeError: store->get() got error: BLOCKING_WAIT", 1, 2, 3), "store_timeout",
         [0]),
+    "not the ranks whose kernels trapped, where DeepEP's own words are lost": (
+        raised(TRAPPED, 0, 1, 3), "cuda_error", []),
+    "not the ranks that learnt of DeepEP's trap from NCCL": (
+        ["DeepEP dispatch NVL receiver timeout, channel: 1",
+         *raised("DistBackendError: NCCL error in: a.cpp:1, unhandled cuda error", 0, 1, 3)],
+        "collective_timeout", [2]),
+    "the rank whose assertion failed while DeepEP's kernels waited": (
+        ["DeepEP dispatch NVL receiver timeout, channel: 1", *raised(TRAPPED, 0, 1, 3),
+         *raised("RuntimeError: CUDA error: device-side assert triggered", 2)], "cuda_error", [2]),
+    "the silent worker of vLLM, whose peers' tracebacks are shuffled": (
+        [f"(Worker_TP{rank} pid=7) ERROR [a.py:9] {line}" for line in raised(UNKNOWN, None)
+         for rank in (0, 1, 3)], "collective_timeout", [2]),
+    "the last rank, which torchrun found alive": (
+        [*raised(DEEPEP, 0, 1, 2), "Sending process 553 closing signal SIGTERM",
+         exited(0, 1, "10:20:00"), *(report(rank, rank, 1) for rank in range(3))],
+        "collective_timeout", [3]),
+    "not vLLM's worker that waited for a message": (
+        [f"(Worker_TP1 pid=7) {line}" for line in under("shm_broadcast.py", "TimeoutError")],
+        "collective_timeout", []),
+    "the silent rank, for a wait that only gives its length": (
+        raised("AssertionError: the index did not appear in 600 seconds", 1, 2, 3),
+        "collective_timeout", [0]),
     # Stalls.
+    "faulthandler's timer": ([*TRAINING, *STACKS], "heartbeat_timeout", []),
+    "faulthandler's timer, not the time limit": (
+        [*STACKS, cancelled("TIME LIMIT")], "heartbeat_timeout", []),
+    "no failure, when the job goes on after faulthandler's timer": ([*STACKS, "done"], None, []),
+    "the silent rank, though faulthandler's timer came first": (
+        [*STACKS, *timeouts(0, 1, 3)], "collective_timeout", [2]),
+    "a list of nodes for an address": (
+        [NO_NAME.replace("job-0", "gpu-[1-4]")] * 4, "rendezvous_timeout", []),
+    "a name that torchrun could not resolve": (
+        under("elastic/rendezvous/utils.py", "socket.gaierror: [Errno -2]"), "setup_error", []),
+    "the script that could not resolve a name": (
+        under("download.py", "socket.gaierror: [Errno -2]", 1), "user_error", [1]),
+    "the exit barrier, where nothing else shows": ([EXIT_BARRIER], "store_timeout", []),
+    "the silent rank, not another node's exit barrier": (
+        [EXIT_BARRIER, *timeouts(0, 1, 3)], "collective_timeout", [2]),
+    "a scheduler of SGLang that died, not the pipe that it closed": (
+        ["Rank 3 scheduler is dead. Please check", *raised("EOFError", None)], "killed", []),
+    "a command that the shell saw killed": (
+        ["run.sh: line 14: 5102 Killed    python train.py"], "killed", []),
+    "no failure, when the shell's own helper is killed": (
+        ["run.sh: line 14: 5102 Killed    nvidia-smi -l 1"], None, []),
+    "an eviction": (["The node was low on resource: ephemeral-storage."], "killed", []),
     "a name that never resolved, not the time limit": (
         [NO_NAME] * 4 + [cancelled("TIME LIMIT")], "rendezvous_timeout", []),
     "not a name that resolved in the end": (
@@ -157,6 +218,23 @@ CASES = {
         [*timeouts(0, 1, 3), cancelled("PREEMPTION", "10:31:00")], "collective_timeout", [2]),
     "a node's failure, though Slurm noticed it late": (
         [*timeouts(0, 1), "srun: error: Node failure on gpu-b"], "killed", []),
+    "the adapter's error, not the rank that it silenced": (
+        ["mlx5: gpu-c: got completion with error:", *timeouts(0, 1, 3)], "network_error", []),
+    "the killed rank, not those that used its GPU's memory": (
+        [*raised(NVLINK, 0, 1), exited(2, -9, "10:20:00"), report(2, 2, -9)], "killed", [2]),
+    "the killed rank, not the one whose loader torchrun then ended": (
+        [*raised("RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated.", 0),
+         exited(2, -9, "10:20:00"), report(2, 2, -9)], "killed", [2]),
+    "not the rank that used its GPU as it was ended": (
+        raised("RuntimeError: CUDA error: driver shutting down", 1), "killed", []),
+    "the rank that read a torn file": (
+        [*raised("EOFError: Ran out of input", 2), *timeouts(0, 1, 3)], "user_error", [2]),
+    "the loader's own error, not the one that passes it on": (
+        [*raised("RuntimeError: Caught RuntimeError in DataLoader worker process 0.", 1),
+         *raised("RuntimeError: unable to write to file </torch_8_1_0>", 1)], "shm_exhausted", [1]),
+    "the rank that torchrun names, not the node that mpirun does": (
+        [f"[1,1]<stderr>:{line}" for line in
+         (FAULT, exited(2, -6, "10:20:00"), *report(6, 2, -6).splitlines())], "cuda_error", [6]),
     # Different calls.
     "the rank with unused parameters": (
         [*raised(UNUSED, 2), *timeouts(0, 1, 3)], "mismatch", [2]),
@@ -189,6 +267,21 @@ CASES = {
          exited(1, -9, "10:20:05"), report(3, 1, -9)], "killed", [3]),
     "the preemption, not the error of the requeued job": (
         [cancelled("JOB REQUEUE"), *raised("OSError: torn", 0, 1)], "killed", []),
+    "the node's failure, not the error of the requeued job": (
+        [cancelled("NODE FAILURE"), *raised("OSError: torn", 1)], "killed", []),
+    "the first launch's error, where the same node fails again": (
+        [*raised("KeyError: 'a'", 1), exited(1, 1, "10:20:00"), report(1, 1, 1), *raised(OOM, 3),
+         exited(3, 1, "10:22:00", agent=99), report(3, 3, 1)], "user_error", [1]),
+    "the other node's kill, where both nodes are launched again": (
+        [*raised(CLOSED, 0), exited(0, 1, "10:20:00"), report(0, 0, 1),
+         exited(2, -9, "10:20:05", agent=88), report(6, 2, -9), *raised(OOM, 3),
+         exited(3, 1, "10:22:00", agent=99), report(3, 3, 1)], "killed", [6]),
+    "the kill, where torchrun is seen to start again": (
+        [exited(1, -9, "10:20:00"), report(1, 1, -9), started("10:20:30"), *raised(OOM, 3)],
+        "killed", [1]),
+    "the next node's error, whose torchrun had started earlier": (
+        [*timeouts(0, 1), exited(0, -6, "10:31:00"), report(0, 0, -6), started("10:00:00"),
+         *raised(OOM, 3)], "oom", [3]),
 }  # fmt: skip
 
 
@@ -225,9 +318,22 @@ def test_unknown_error_never_gets_high_confidence(diagnosed, error, ranks, confi
             ["gpu-b"],
         ),
         ([cancelled("NODE FAILURE")], []),
+        (["mlx5: gpu-c: got completion with error:"], ["gpu-c"]),
+        (["Mar 14 10:20:00 gpu-c kernel: NVRM: GPU has fallen off the bus."], ["gpu-c"]),
+        ([f"(Worker pid=7, ip=10.0.0.4) {FAULT}"], ["10.0.0.4"]),
+        ([f"(Driver pid=7, ip=10.0.0.4) {line}" for line in raised(OOM, None)], []),
         ([*timeouts(1, 2, 3), exited(1, -6, "10:31:00"), report(1, 1, -6)], []),
     ],
-    ids=["NCCL's", "srun's", "not the one that printed Slurm's line", "not a victim's"],
+    ids=[
+        "NCCL's",
+        "srun's",
+        "not the one that printed Slurm's line",
+        "the adapter's",
+        "the kernel's",
+        "Ray's",
+        "not that of Ray's process which passes an error on",
+        "not a victim's",
+    ],
 )
 def test_host_is(diagnosed, lines, hosts):
     diagnosis = diagnosed(*lines)
@@ -267,6 +373,35 @@ def test_unknown_last_words_are_quoted_but_not_called_a_failure(diagnosed, lines
 )
 def test_p2p_is_suspected_only_if_all_are_in_the_first_collective(diagnosed, ranks, seq, fits):
     assert ("NCCL_P2P_DISABLE" in advice(diagnosed(*timeouts(*ranks, seq=seq)))) == fits
+
+
+@pytest.mark.parametrize(("frame", "memory"), [("pin_memory.py", "host"), ("model.py", "GPU")])
+def test_place_of_an_error_tells_which_memory_ran_out(diagnosed, frame, memory):
+    diagnosis = diagnosed(*under(frame, "RuntimeError: CUDA error: out of memory", 1))
+    assert (diagnosis.symptom, diagnosis.culprits) == ("oom", [1])
+    assert f"{memory} memory" in diagnosis.next_steps[0]
+
+
+def test_one_of_two_ranks_may_be_ahead_as_well_as_the_other_behind(diagnosed):
+    idle = (
+        "[rank1]:[E314 10:30:01.1 ProcessGroupNCCL.cpp:9] [PG ID 0 PG GUID 0(default_pg) Rank 1] "
+        "Received a dump signal due to a collective timeout from rank 0 and we will try our best "
+        "to dump the debug info. Last enqueued NCCL work: 40, last completed NCCL work: 40."
+    )
+    for lines in (timeouts(0), [*timeouts(0), idle]):
+        diagnosis = diagnosed(*lines, world_size=2)
+        assert (diagnosis.culprits, diagnosis.confidence) == ([1], "medium")
+        assert ("rank == 0" in advice(diagnosis), "py-spy" in advice(diagnosis)) == (True, True)
+
+
+def test_error_after_the_schedulers_end_is_quoted_last(diagnosed):
+    diagnosis = diagnosed(cancelled("PREEMPTION"), *raised("OSError: torn", 1))
+    assert (diagnosis.symptom, diagnosis.evidence[-1].text) == ("killed", "OSError: torn")
+
+
+def test_ecc_error_on_rocm_has_no_xid(diagnosed):
+    told = advice(diagnosed(*raised("RuntimeError: HIP error: uncorrectable ECC error", 1)))
+    assert ("hardware" in told, "Xid" in told) == (True, False)
 
 
 def test_ecc_error_is_hardware_and_no_kernel_to_hunt(diagnosed):
