@@ -1,8 +1,8 @@
 """A Run on one screen, at any cluster size."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -97,7 +97,7 @@ def _message(row: RankRow) -> Text:
 
 
 def _sections(run: Run, advice: Sequence["Advice"]) -> Iterator[Section]:
-    yield "Waits", _few([_wait(wait) for wait in run.waits], 4, "waits")
+    yield "Waits", _few(run.waits, 4, "waits", _wait)
     if run.timeout:
         name, value = run.timeout.name, format_duration(run.timeout.value_s)
         yield "Timeout", [f"{name} = {value} ({run.timeout.source})"]
@@ -105,7 +105,7 @@ def _sections(run: Run, advice: Sequence["Advice"]) -> Iterator[Section]:
         yield "No end", _few(why_no_end(run), 3, "reasons")
     yield "Timeline", [_event(event) for event in _highlights(run.timeline, 7)]
     yield "Recovery", recovery(run)
-    yield "Ranks", _few([fate(row) for row in run.ranks], 5, "rows")
+    yield "Ranks", _few(run.ranks, 5, "rows", fate)
     for title, helps in (("Helps", True), ("No help", False), ("Untried", None)):
         yield (
             title,
@@ -139,7 +139,8 @@ def _event(event: Event) -> Text:
     )
 
 
-def _few(lines: list[str], most: int, noun: str) -> list[str]:
-    if len(lines) <= most:
-        return lines
-    return [*lines[: most - 1], f"... and {len(lines) - most + 1} more {noun} (see --json)"]
+def _few(items: Sequence[Any], most: int, noun: str, word: Callable[[Any], str] = str) -> list[str]:
+    if len(items) <= most:
+        return [*map(word, items)]
+    rest = f"... and {len(items) - most + 1} more {noun} (see --json)"
+    return [*map(word, items[: most - 1]), rest]

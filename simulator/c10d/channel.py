@@ -26,9 +26,12 @@ from ..time.arrays import (
     all_in_row,
     any_in_row,
     distinct,
+    everyone,
     greatest,
     is_uniform,
+    rises,
 )
+from ..time.blocks import keep, read, write
 from ..time.clock import NEVER, Phase, Timer, ticks
 from ..time.state import Counts, Moments
 from .fingerprints import is_uneven
@@ -72,10 +75,13 @@ class Meeting(Generic[Shape]):
 
     def seats(self, which: Mask) -> Ints:
         places, rows, width = which.ravel().nonzero()[0], self.rows, which.shape[1]
-        if not places.size or rows[-1] == len(rows) - 1:
+        if not places.size:
             return places
-        seats_skipped = (rows - np.arange(len(rows))) * width
-        places += seats_skipped.take(places // width)
+        if rows[-1] - rows[0] == len(rows) - 1:
+            places += rows[0] * width
+        else:
+            seats_skipped = (rows - np.arange(len(rows))) * width
+            places += seats_skipped.take(places // width)
         return places
 
 
@@ -93,16 +99,16 @@ class Channel(Place, ABC, Generic[Shape]):
         self.calls: list[Call[Shape]] = []
         """Arrays name a call by its place here, counted from 1."""
         self.queued: Levels = np.zeros(members.size, np.int32)
-        self.queue = np.zeros((1, members.size), np.int32)
+        self.queue: Levels = np.zeros((1, members.size), np.int8)
         """Each seat's calls, the one that runs first."""
         self.queued_at: Ints = np.zeros((1, members.size), np.int64)
-        self.running = np.zeros(members.shape, np.int32)
+        self.running: Levels = np.zeros(members.shape, np.int8)
         self.blocks_rank: Mask = np.zeros(members.size, np.bool_)
         self.completed: Ints = np.zeros(len(members), np.int64)
         """How many calls all members of a group are through."""
         self.lead: Levels = np.zeros(members.shape, np.int32)
         """How many more than that each member is through."""
-        self.begun = np.zeros((1, *members.shape), np.int32)
+        self.begun: Levels = np.zeros((1, *members.shape), np.int8)
         """The call that each member has begun at each sequence number from `completed` on."""
         self.transfer = Timer(self.clock, members.size, Phase.TRANSFER, self._finish)
         self.deadline = self._deadlines(self._expire, self._allowance)
@@ -135,21 +141,25 @@ class Channel(Place, ABC, Generic[Shape]):
 
     def add(self, call: Call[Shape]) -> int:
         self.calls.append(call)
+        if len(self.calls) > np.iinfo(self.queue.dtype).max:
+            # Most channels have few calls, and a large job is as quick as its arrays are small.
+            numbered = (self.queue, self.running, self.begun)
+            self.queue, self.running, self.begun = (each.astype(np.int32) for each in numbered)
         signature = self._signatures.setdefault(call.signature, len(self._signatures) + 1)
         self._signature_of = np.append(self._signature_of, np.int32(signature))
         return len(self.calls)
 
     def enqueue(self, number: int, ranks: Ints, since: int | Ints) -> Ints:
-        seats = self.calls[number - 1].seat_of[ranks]
+        seats = read(self.calls[number - 1].seat_of, ranks)
         self._waits.on_join(self, seats)
-        place = self.queued[seats]
+        place = read(self.queued, seats)
         if (last := greatest(place)) == len(self.queue):
             self.queue, self.queued_at = self._deeper(self.queue), self._deeper(self.queued_at)
         cells = place * self.members.size + seats if last else seats
-        self.queue.ravel()[cells] = number
-        self.queued_at.ravel()[cells] = since
-        self.queued[seats] = place + 1
-        self._streams.queued[ranks] += 1
+        write(self.queue.ravel(), cells, number)
+        write(self.queued_at.ravel(), cells, since)
+        write(self.queued, seats, place + 1)
+        self._streams.add(ranks)
         self._start(seats[place == 0] if last else seats)
         return ranks
 
@@ -190,10 +200,8 @@ class Channel(Place, ABC, Generic[Shape]):
         if self._reach.disturbed:
             out_of_reach = self.group.unreachable(self.members.take(rows, axis=0))
         for level in distinct(lead[is_running]) if len(self.begun) > 1 else (0,):
-            signatures = self._signature_of.take(self.begun[level].take(rows, axis=0))
             at_level = is_running & (lead == level)
-            for signature in distinct(signatures[at_level]):
-                present = signatures == signature
+            for present in self._matching(self.begun[level].take(rows, axis=0), at_level):
                 inside = at_level & present
                 if out_of_reach is not None:
                     present &= ~out_of_reach | (lead > level)
@@ -202,30 +210,29 @@ class Channel(Place, ABC, Generic[Shape]):
 
     def edges(self, counted: Mask, reporters: Mask) -> Iterator[Edges]:
         rows = np.flatnonzero(any_in_row(self.running != 0))
-        members = self.members[rows]
-        since = self.queued_at[0].reshape(self.members.shape)[rows]
-        moving = (self.transfer.due < NEVER).reshape(self.members.shape)[rows]
-        blocked = self.blocks_rank.reshape(self.members.shape)[rows]
-        heeded = counted[members] & (blocked | (self._streams.syncing | reporters)[members])
+
+        def in_rows(values: NDArray[Any]) -> NDArray[Any]:
+            return values.reshape(self.members.shape).take(rows, axis=0)
+
+        members, running, since = map(in_rows, (self.members, self.running, self.queued_at[0]))
+        moving, blocked = in_rows(self.transfer.due < NEVER), in_rows(self.blocks_rank)
+        reports = reporters.take(members)
+        heeded = counted.take(members) & (blocked | reports | self._streams.syncing.take(members))
         for meeting in self.meetings(rows):
             inside = meeting.inside & meeting.present & heeded
-            late = self._laggards(members, np.where(meeting.inside, since, -1))
-            overdue = (
-                inside
-                & (moving | all_in_row(meeting.present)[:, None])
-                & reporters[members]
-                & ~late
-                & late.any(axis=1, keepdims=True)
-            )
+            late = overdue = inside & (moving | everyone(meeting.present)) & reports
+            if overdue.any():
+                late = self._laggards(members, np.where(meeting.inside, since, -1))
+                overdue = overdue & ~late & late.any(axis=1, keepdims=True)
             absent = ~meeting.present
             if self._ranks.journal.first_error and not self._ranks.journal.first_error.timeout:
                 # A broken connection is the doing of whoever is gone, not of one a moment behind.
                 gone = absent & self.group.unreachable(members)
                 absent = np.where(any_in_row(gone)[:, None], gone, absent)
-            stopped = inside & ~moving & any_in_row(absent)[:, None]
+            stopped = inside & ~moving & ~everyone(~absent)
             for waiting, awaited in ((stopped, absent), (overdue, late)):
-                for number in distinct(self.running[rows][waiting]):
-                    in_call = waiting & (self.running[rows] == number)
+                for number in distinct(running[waiting]):
+                    in_call = waiting & (running == number)
                     yield replace(
                         Edges.between(members, in_call, awaited, since),
                         where=self.calls[number - 1].step.label,
@@ -270,6 +277,16 @@ class Channel(Place, ABC, Generic[Shape]):
     def moving(self) -> list[Moments | Counts]:
         return [Moments(self.queued_at), Counts(self.completed)]
 
+    def _matching(self, begun: Levels, at_level: Mask) -> Iterator[Mask]:
+        """For each kind of call that some members are in, all who have begun one like it."""
+        if len(self._signatures) == 1:
+            if at_level.any():
+                yield begun != 0
+            return
+        signatures = self._signature_of.take(begun)
+        for signature in distinct(signatures[at_level]):
+            yield signatures == signature
+
     def _attempted(self) -> Levels:
         """The call that each member has made at each open sequence number."""
         return self.begun
@@ -302,12 +319,12 @@ class Channel(Place, ABC, Generic[Shape]):
         seats = self._begin(seats) if seats.size else seats
         if not seats.size:
             return
-        level = self.lead.ravel()[seats]
+        level = read(self.lead.ravel(), seats)
         if (last := greatest(level)) == len(self.begun):
             self.begun = self._deeper(self.begun)
-        numbers = self.queue[0][seats]
-        self.running.ravel()[seats] = numbers
-        self.begun.ravel()[level * self.members.size + seats if last else seats] = numbers
+        numbers = read(self.queue[0], seats)
+        write(self.running.ravel(), seats, numbers)
+        write(self.begun.ravel(), level * self.members.size + seats if last else seats, numbers)
         self._settle(self._rows_of(seats))
 
     def _settle(self, rows: Ints) -> None:
@@ -317,7 +334,7 @@ class Channel(Place, ABC, Generic[Shape]):
                 self.transfer.clear(meeting.seats(meeting.inside & ~finishers))
             seats = meeting.seats(finishers)
             if self.transfer.is_armed:
-                seats = seats[self.transfer.due[seats] == NEVER]
+                seats = keep(seats, read(self.transfer.due, seats) == NEVER)
             if seats.size:
                 self.transfer.set(seats, self.clock.now + self._durations(meeting.call, seats))
 
@@ -338,18 +355,18 @@ class Channel(Place, ABC, Generic[Shape]):
     def _finish(self, seats: Ints) -> None:
         self._waits.on_release(self, seats)
         self.deadline.clear(seats)
-        self.running.ravel()[seats] = 0
-        self.queued[seats] = left = self.queued[seats] - 1
+        write(self.running.ravel(), seats, 0)
+        write(self.queued, seats, left := read(self.queued, seats) - 1)
         _shift(self.queue, seats)
         _shift(self.queued_at, seats)
         rows = self._rows_of(seats)
         self._count_off(seats, rows)
 
         drained = left == 0
-        if (unblocked := seats[drained & self.blocks_rank[seats]]).size:
+        if (unblocked := seats[drained & read(self.blocks_rank, seats)]).size:
             self.blocks_rank[unblocked] = False
             self._ranks.resume(self.rank_of[unblocked])
-        self._streams.retire(self.rank_of[seats])
+        self._streams.retire(read(self.rank_of, seats))
         self._start(seats[~drained])
         if self.lets_members_lead:
             # Others may have been waiting for this data, or for the room that it makes.
@@ -363,7 +380,7 @@ class Channel(Place, ABC, Generic[Shape]):
             rows = rows[all_in_row(self.lead.take(rows, axis=0) > 0)]
             seats = (rows[:, None] * width + np.arange(width)).ravel()
             lead[seats] -= 1
-        self.completed[rows] += 1
+        write(self.completed, rows, read(self.completed, rows) + 1)
         _shift(self.begun.reshape(len(self.begun), -1), seats)
 
     def _seats_of(self, ranks: Ints) -> Ints:
@@ -373,8 +390,11 @@ class Channel(Place, ABC, Generic[Shape]):
         return seats[seats >= 0]
 
     def _rows_of(self, seats: Ints) -> Ints:
+        rows: Ints = seats // self.members.shape[1]
+        if rises(rows):
+            return rows
         touched = np.zeros(len(self.members), np.bool_)
-        touched[seats // self.members.shape[1]] = True
+        touched[rows] = True
         return touched.nonzero()[0]
 
     def _deeper(self, levels: Levels) -> Levels:
@@ -391,4 +411,4 @@ class Channel(Place, ABC, Generic[Shape]):
 def _shift(levels: Levels, which: Ints) -> None:
     if len(levels) > 1:
         levels[:-1, which] = levels[1:, which]
-    levels[-1][which] = 0
+    write(levels[-1], which, 0)

@@ -12,7 +12,8 @@ from hangsim.scenarios import Timeout
 
 from ..cluster.routes import Route
 from ..processes.messages import Trouble
-from ..time.arrays import Action, Ints, Mask, any_in_row, uniform
+from ..time.arrays import Action, Ints, Mask, across, any_in_row, uniform
+from ..time.blocks import keep, read, write
 from ..time.clock import ticks
 from .waits import Allowance, Edges, Place, Waits
 
@@ -22,7 +23,7 @@ Rule = Callable[[Mask], Mask]
 
 def after_first(there: Mask) -> Mask:
     """Each needs only the group's first member."""
-    return there & there[:, 0].repeat(there.shape[1]).reshape(there.shape)
+    return there & across(there[:, 0], there.shape[1])
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,11 @@ class Gate(Place):
         def enter(ranks: Ints) -> Ints:
             if not self._yet_to_pass:
                 return ranks
-            seats = seat_of[ranks]
-            through = self.arrived.ravel()[seats]
+            seats = read(seat_of, ranks)
+            through = read(self.arrived.ravel(), seats)
             if not through.all():
-                self._arrive(seats[~through])
-            return ranks[through]
+                self._arrive(keep(seats, ~through))
+            return keep(ranks, through)
 
         return enter
 
@@ -104,11 +105,11 @@ class Gate(Place):
         now = self.clock.now
         if not self._unclaimed:
             return now
-        seats = seat_of[ranks]
-        just_left = self._just_left[seats]
-        self._just_left[seats] = False
-        self._unclaimed -= int(just_left.sum())
-        since = np.where(just_left, self.since[seats], now)
+        seats = read(seat_of, ranks)
+        just_left = read(self._just_left, seats)
+        write(self._just_left, seats, False)
+        self._unclaimed -= int(np.count_nonzero(just_left))
+        since = np.where(just_left, read(self.since, seats), now)
         self._free_if_done()
         return since
 
@@ -163,8 +164,9 @@ class Gate(Place):
 
     def _arrive(self, seats: Ints) -> None:
         now = self.clock.now
-        self.arrived.ravel()[seats] = self.waiting.ravel()[seats] = True
-        self.since[seats] = now
+        write(self.arrived.ravel(), seats, True)
+        write(self.waiting.ravel(), seats, True)
+        write(self.since, seats, now)
         self._waits.on_join(self, seats)
         if self.wait_ticks is not None:
             self._deadline.set(seats, now + self.wait_ticks)
@@ -173,14 +175,14 @@ class Gate(Place):
 
     def _release(self, seats: Ints) -> None:
         self._waits.on_release(self, seats)
-        self.waiting.ravel()[seats] = False
+        write(self.waiting.ravel(), seats, False)
         self._deadline.clear(seats)
         self._yet_to_pass -= seats.size
         if self.charged_to:
-            self._just_left[seats] = True
+            write(self._just_left, seats, True)
             self._unclaimed += seats.size
         self._free_if_done()
-        self._ranks.resume(self.rank_of[seats])
+        self._ranks.resume(read(self.rank_of, seats))
 
     def _free_if_done(self) -> None:
         """A large job has many gates, and most are passed once, at its start."""

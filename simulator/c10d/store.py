@@ -215,6 +215,8 @@ class StoreGate(Gate):
         self._overdue: Mask = np.zeros(members.size, np.bool_)
 
     def there(self) -> Mask:
+        if not self._reach.disturbed:
+            return self.arrived
         store = self._store
         return self.arrived & ~(self.waiting & (store.silent | store.lost)[self.members])
 

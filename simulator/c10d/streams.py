@@ -4,7 +4,8 @@ import numpy as np
 
 from ..processes.messages import Trouble
 from ..processes.ranks import Ranks
-from ..time.arrays import Ints, Mask
+from ..time.arrays import Ints, Mask, rises
+from ..time.blocks import keep, read, write
 from ..time.hooks import Hook
 from ..time.state import Part
 
@@ -31,9 +32,9 @@ class Streams(Part):
 
     def synchronize(self, ranks: Ints) -> Ints:
         ranks = self.raise_deferred(ranks)
-        busy = self.queued[ranks] > 0
-        self.syncing[ranks] = busy
-        self.on_synchronize(ranks[busy])
+        busy = read(self.queued, ranks) > 0
+        write(self.syncing, ranks, busy)
+        self.on_synchronize(keep(ranks, busy))
         return ranks[~busy]
 
     def make_room(self, ranks: Ints) -> Ints:
@@ -43,11 +44,19 @@ class Streams(Part):
             self.synchronize(ranks[full])
         return ranks[~full]
 
+    def add(self, ranks: Ints) -> None:
+        """Each of these ranks has queued a call."""
+        write(self.queued, ranks, read(self.queued, ranks) + 1)
+
     def retire(self, ranks: Ints) -> None:
         """A call of each of these ranks is over. A rank may be named more than once."""
-        np.subtract.at(self.queued, ranks, np.int32(1))
-        idle = ranks[self.syncing[ranks] & (self.queued[ranks] == 0)]
-        self.syncing[idle] = False
+        if rises(ranks):
+            write(self.queued, ranks, left := read(self.queued, ranks) - 1)
+        else:
+            np.subtract.at(self.queued, ranks, np.int32(1))
+            left = self.queued[ranks]
+        idle = keep(ranks, read(self.syncing, ranks) & (left == 0))
+        write(self.syncing, idle, False)
         self._ranks.resume(idle)
 
     def defer(self, ranks: Ints, error: Trouble) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from hangsim.scenarios import Step, Timeout
 
 from ..processes.ranks import Ranks
 from ..processes.reach import Reach
-from ..time.arrays import Ints, Mask, constant
+from ..time.arrays import Ints, Mask, across, any_in_row, constant
 from ..time.clock import Clock, Timer
 from ..time.hooks import Hook
 from ..time.state import Part
@@ -51,14 +53,15 @@ class Edges:
 
     @staticmethod
     def between(members: Ints, waiting: Mask, awaited: Mask, since: Ints) -> Edges:
-        awaited = awaited & waiting.any(axis=1, keepdims=True)
+        rows, width = members.shape
+        own, other = map(np.flatnonzero, (waiting, awaited & across(any_in_row(waiting), width)))
         return Edges(
-            members[waiting],
-            waiting.nonzero()[0],
-            since[waiting],
-            members[awaited],
-            awaited.nonzero()[0],
-            len(members),
+            members.take(own),
+            own // width,
+            since.take(own),
+            members.take(other),
+            other // width,
+            rows,
         )
 
 

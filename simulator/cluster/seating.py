@@ -93,7 +93,7 @@ class Seating:
         seats = {}
         for side, (keys, ranks, is_second) in found.items():
             seat_of = np.full(self._size, -1)
-            seat_of[ranks] = 2 * all_keys.searchsorted(keys) + is_second
+            seat_of[ranks] = 2 * _places_among(all_keys, keys) + is_second
             seats[side] = constant(seat_of)
         return _Pairing(constant(table), seats)
 
@@ -117,6 +117,14 @@ class Seating:
         # Those that go back come after all that go forward.
         np.bitwise_or(keys, 1 << 2 * _PLACE_BITS, out=keys, where=first > second)
         return keys, rank_at[own], second == own
+
+
+def _places_among(all_keys: Ints, keys: Ints) -> Ints:
+    """Those of one direction along a line mostly stand side by side, which saves searching."""
+    first = int(all_keys.searchsorted(keys[0])) if keys.size else 0
+    if np.array_equal(all_keys[first : first + keys.size], keys):
+        return np.arange(first, first + keys.size)
+    return all_keys.searchsorted(keys)
 
 
 _remembered = lru_cache(maxsize=8)(Seating)

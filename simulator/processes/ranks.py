@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hangsim.diagnosis import Fate, RankRow, fold
 from hangsim.scenarios import Step, Symptom
 
 from ..time.arrays import NOBODY, Ints, Mask, constant, distinct, set_of, split
+from ..time.blocks import keep, read, write
 from ..time.clock import NEVER, Phase, Timer, seconds, ticks
 from ..time.hooks import Hook
 from ..time.state import Part
@@ -32,8 +34,8 @@ class Ranks(Part):
         self.size = size
         self.all = constant(np.arange(size))
         self.instructions: list[Instruction] = []
-        self.position = np.zeros(size, np.int32)
-        """The instruction that each rank is in."""
+        self.passing: tuple[Ints, int] | None = None
+        """The cohort that runs, and its instruction. Most go straight on, so it is noted late."""
         self.alive: Mask = np.ones(size, np.bool_)
         self.running: Mask = np.ones(size, np.bool_)
         """Whether the main thread is still in the program."""
@@ -57,6 +59,7 @@ class Ranks(Part):
         """They have left the program, one way or another."""
         self.on_exit: Hook[[Ints]] = Hook()
         """Their processes are gone."""
+        self._position = np.zeros(size, np.int32)
         self._frozen_until = self.clock.frozen_until
         self._exit = Timer(self.clock, size, Phase.CLOSE, self._vanish)
         self._fate = np.full(size, _FATES.index("stuck"), np.int8)
@@ -64,6 +67,12 @@ class Ranks(Part):
         self._errors: list[Trouble] = []
         self._error = np.full(size, -1, np.int32)
         self._error_position = np.zeros(size, np.int32)
+
+    @property
+    def position(self) -> NDArray[np.int32]:
+        """The instruction that each rank is in."""
+        self.note_position()
+        return self._position
 
     @property
     def frozen(self) -> Mask:
@@ -83,6 +92,11 @@ class Ranks(Part):
         is_work = np.array([each.is_work for each in self.instructions])
         at_work: Mask = is_work[self.position] & (self.wake.due < NEVER) & ~self.held
         return at_work
+
+    def note_position(self) -> None:
+        if self.passing:
+            write(self._position, *self.passing)
+            self.passing = None
 
     def are_in(self, step: Step) -> Mask:
         places = [at for at in distinct(self.position) if self.instructions[at].step is step]
@@ -133,8 +147,8 @@ class Ranks(Part):
         """Has a thread of each rank act after a while, or when it thaws, unless it has ended."""
 
         def act(which: Ints) -> None:
-            due = ranks[which]
-            if (still_there := due[self.running[due]]).size:
+            due = ranks if which.size == ranks.size else ranks[which]
+            if (still_there := keep(due, read(self.running, due))).size:
                 action(still_there)
 
         if ranks.size:
@@ -228,8 +242,8 @@ class Ranks(Part):
         )
 
     def _run(self, ranks: Ints) -> None:
-        ranks = ranks[self.running[ranks]]
-        self.held[ranks] = False
+        ranks = keep(ranks, read(self.running, ranks))
+        write(self.held, ranks, False)
         self.on_wake(ranks)
 
     def _seal(self, ranks: Ints, fate: Fate, exit_code: int) -> None:

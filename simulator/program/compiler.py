@@ -13,6 +13,7 @@ from ..c10d.distributed import Distributed
 from ..launchers.monitors import Heartbeats
 from ..processes.instructions import Instruction
 from ..time.arrays import NOBODY, Action, Ints, Mask, mask_of
+from ..time.blocks import keep, read, write
 from .checkpoints import Bookmark, Checkpoints
 from .durations import Durations
 from .faults import Faults
@@ -119,10 +120,10 @@ class Compiler:
         pacers = [self._shortcuts.pacer((*self._times, loop.times))] if self._shortcuts else []
 
         def repeat(ranks: Ints) -> Ints:
-            iterations = program.iterations[depth, ranks] + 1
+            iterations = read(program.iterations[depth], ranks) + 1
             again: Mask = iterations < loop.times
-            program.iterations[depth, ranks] = iterations * again
-            program.goto(ranks[again], top)
+            write(program.iterations[depth], ranks, iterations * again)
+            program.goto(keep(ranks, again), top)
             return ranks[~again]
 
         with self._inside(loop):
@@ -191,9 +192,9 @@ class Compiler:
         jump = self._jump(end)
 
         def sort(cohort: Ints) -> Ints:
-            staying = takes_part[cohort]
-            jump(cohort[~staying])
-            return cohort[staying]
+            staying = read(takes_part, cohort)
+            jump(keep(cohort, ~staying))
+            return keep(cohort, staying)
 
         self._emit(step.label, step, sort)
 

@@ -9,6 +9,7 @@ from hangsim.scenarios.steps import Loop
 
 from ..processes.ranks import Ranks
 from ..time.arrays import NOBODY, Ints, joined, split
+from ..time.blocks import read
 from ..time.state import Counts, Part
 
 
@@ -68,8 +69,8 @@ class Program(Part):
         return int((left[rise > 0] // rise[rise > 0]).min()) if rise.any() else 0
 
     def _run(self, woken: Ints) -> None:
-        positions, instructions, ready = self.ranks.position, self.ranks.instructions, self._ready
-        for position, cohort in split(woken, positions[woken]):
+        ranks, instructions, ready = self.ranks, self.ranks.instructions, self._ready
+        for position, cohort in split(woken, read(ranks.position, woken)):
             self.goto(cohort, position + 1)
         while ready:
             # The hindmost go first, so that they catch up with the rest and merge.
@@ -81,6 +82,8 @@ class Program(Part):
                     cohort = joined(*joining)
                 if not cohort.size:
                     break
-                positions[cohort] = position
-                cohort = instructions[position].action(cohort)
-                position += 1
+                ranks.passing = cohort, position
+                going_on = instructions[position].action(cohort)
+                if going_on is not cohort:
+                    ranks.note_position()
+                cohort, position = going_on, position + 1

@@ -57,7 +57,7 @@ def set_of(ranks: Mask | Ints) -> RankSet:
     if ranks.dtype == np.bool_:
         edges = np.flatnonzero(np.diff(ranks, prepend=False, append=False))
     else:
-        ordered = unique(ranks)
+        ordered = ranks if rises(ranks) else unique(ranks)
         is_gap = np.ones(ordered.size + 1, np.bool_)
         np.not_equal(ordered[1:], ordered[:-1] + 1, out=is_gap[1:-1])
         edges = np.column_stack((ordered[is_gap[:-1]], ordered[is_gap[1:]] + 1)).ravel()
@@ -100,7 +100,15 @@ def any_in_row(mask: Mask) -> Mask:
 
 def everyone(there: Mask) -> Mask:
     """In each row: all if all are there, else none."""
-    return all_in_row(there).repeat(there.shape[1]).reshape(there.shape)
+    return across(all_in_row(there), there.shape[1])
+
+
+def across(rows: Mask, width: int) -> Mask:
+    """Each row's value, in all of its columns."""
+    if width in (2, 4, 8) and len(rows) >= 64:
+        words: NDArray[Any] = np.multiply(rows, 256**width // 255, dtype=f"u{width}")
+        return words.view(np.bool_).reshape(-1, width)
+    return rows.repeat(width).reshape(-1, width)
 
 
 def least(values: NDArray[Any]) -> int:
@@ -112,7 +120,7 @@ def greatest(values: NDArray[Any]) -> int:
     return int(values.item(values.argmax()))
 
 
-def rises(values: Ints) -> bool:
+def rises(values: NDArray[Any]) -> bool:
     """Whether they are in order, and none comes twice."""
     return not np.count_nonzero(values[1:] <= values[:-1])
 

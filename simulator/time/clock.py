@@ -12,9 +12,11 @@ from simpy.events import EventPriority
 from hangsim.scenarios import ScenarioError
 
 from .arrays import NOBODY, Finder, Ints, Mask, are_few, least, rises, uniform, unique, writable
+from .blocks import MANY, keep, read, write
 
 NEVER = 2**62
 END_OF_TIME = 100 * 366 * 86400 * 10**9
+_MOST_BATCHES = 16
 
 
 def ticks(seconds: float) -> int:
@@ -109,8 +111,9 @@ class Timer:
         self._priority = EventPriority(phase * 2**32 + next(clock.serial))
         self._once = False
         self._alarm_at = NEVER
-        self._batch: Ints | None = NOBODY
-        """All that is set, if it was set at once and to one time. That saves searching `due`."""
+        self._batches: tuple[tuple[int, Ints], ...] | None = ()
+        """All that may be set, if it was set to a few times. That saves searching `due`."""
+        self._most_batches = _MOST_BATCHES if size >= MANY else 1
         self._few: Ints | None = NOBODY
         """In order, all that may be set, as long as they are few. That saves a search too."""
         self._finder = None if owners is None else Finder(owners, clock.frozen_until.size)
@@ -129,8 +132,9 @@ class Timer:
     def set(self, which: Ints, due: int | Ints) -> None:
         if which.size:
             self._write(which, due)
-            is_idle = self._batch is NOBODY and not self.is_armed
-            self._batch = which if is_idle and isinstance(due, int) and rises(which) else None
+            batches, self._batches = self._batches, None
+            if batches is not None and len(batches) < self._most_batches and isinstance(due, int):
+                self._batches = (*batches, (due, which))
             if (few := self._few) is not None:
                 is_sparse = are_few(few.size + which.size, self.due.size)
                 self._few = unique(np.concatenate((few, which))) if is_sparse else None
@@ -148,8 +152,7 @@ class Timer:
 
     def clear(self, which: Ints) -> None:
         if self.is_used and which.size:
-            self.due[which] = NEVER
-            self._batch = None
+            write(self.due, which, NEVER)
 
     def forget(self, ranks: Ints, alive: Mask) -> None:
         """Clears the deadlines of all owners that are gone, of which `ranks` are the latest."""
@@ -163,7 +166,7 @@ class Timer:
 
     def retire(self) -> None:
         """Frees its memory. Call it when no deadline is set."""
-        self.due, self._alarm_at = uniform(self.due.size, NEVER), NEVER
+        self.due, self._alarm_at, self._batches = uniform(self.due.size, NEVER), NEVER, ()
 
     def rearm(self) -> None:
         """Call it after moving deadlines in `due`."""
@@ -172,9 +175,9 @@ class Timer:
             self._few = few = few[due[few] < NEVER]
             due = due[few]
         earliest = least(due) if due.size else NEVER
-        self._batch = None
+        self._batches = None
         if earliest >= NEVER:
-            self._batch = self._few = NOBODY
+            self._batches, self._few = (), NOBODY
         self._arm(earliest)
 
     def reschedule(self) -> None:
@@ -184,11 +187,19 @@ class Timer:
 
     def _write(self, which: Ints, due: int | Ints) -> None:
         self.due = writable(self.due)
-        self.due[which] = due
+        write(self.due, which, due)
 
-    def _due_by(self, now: int) -> Ints:
-        few = self._few
-        return (self.due <= now).nonzero()[0] if few is None else few[self.due[few] <= now]
+    def _take_due(self, now: int) -> Ints:
+        """In order, those whose time has come."""
+        maybe = self._few
+        if (batches := self._batches) is not None:
+            self._batches = tuple(each for each in batches if each[0] > now)
+            come = [which for due, which in batches if due <= now]
+            is_plain = len(come) == 1 and rises(come[0])
+            maybe = come[0] if is_plain else unique(np.concatenate((NOBODY, *come)))
+        if maybe is None:
+            return (self.due <= now).nonzero()[0]
+        return keep(maybe, read(self.due, maybe) <= now)
 
     def _arm(self, due: int) -> None:
         due = max(due, self._clock.now)
@@ -202,24 +213,24 @@ class Timer:
         if now != self._alarm_at:
             return
         self._alarm_at = NEVER
-        batch = self._batch
-        expired = self._due_by(now) if batch is None else batch
-        self._batch = None if batch is None else NOBODY
+        expired = self._take_due(now)
         if self.owners is not None and clock.last_thaw > now:
-            self._batch = None
+            self._batches = None
             thaw = clock.frozen_until[self.owners[expired]]
             self.due[expired] = thaw
             expired = expired[thaw <= now]
         if expired.size:
             if now > END_OF_TIME:
                 raise ScenarioError("the job runs for over 100 years. Shorten it, or set horizon.")
-            self.due[expired] = NEVER
+            write(self.due, expired, NEVER)
             clock.now = now
             clock.firings += 1
             self._on_expiry(expired)
-        if self._batch is None:
+        if self._batches is None:
             self.rearm()
-        elif self._batch is NOBODY:
+        elif self._batches:
+            self._arm(min(due for due, _ in self._batches))
+        else:
             self._few = NOBODY
         if self._once and not self.is_armed:
             clock.timers.remove(self)

@@ -18,6 +18,7 @@ from ...cluster.routes import Ring, Route
 from ...cluster.timing import Cost
 from ...processes.messages import Trouble
 from ...time.arrays import Action, Ints, Mask, by_rank, split, uniform, writable
+from ...time.blocks import read
 from ...time.clock import NEVER, ticks
 from ..channel import Call, Channel, Levels, Meeting
 from ..fingerprints import fingerprint, is_uneven, numels, op_type
@@ -157,7 +158,7 @@ class Communicator(Channel[Kernel]):
 
     def _set_deadlines(self, seats: Ints) -> None:
         timeout = self.group.timeout_ticks(self.rank_of, seats)
-        self.deadline.set(seats, self.queued_at[0][seats] + (timeout + self.lag))
+        self.deadline.set(seats, read(self.queued_at[0], seats) + (timeout + self.lag))
 
     def _break_links(self, meeting: Meeting[Kernel], blocked: Mask) -> None:
         """Over sockets a dead neighbour is an error; over InfiniBand, sending to it is.
@@ -234,7 +235,7 @@ class Communicator(Channel[Kernel]):
 
     def _alike(self, seats: Ints) -> list[Ints]:
         timeout = self.group.timeout_in_force[self.rank_of[seats]]
-        key = self.queue[0, seats] * len(self.group.timeouts) + timeout
+        key = self.queue[0, seats].astype(np.int64) * len(self.group.timeouts) + timeout
         return [same for _, same in split(seats, key)]
 
     def _work(self, seats: Ints) -> PendingWork:

@@ -200,7 +200,7 @@ class Rehearsal(Patience):
             return
         assert isinstance(place, Channel)
         in_force = place.group.timeout_in_force[place.rank_of[seats]]
-        kinds = place.running.ravel()[seats] * len(place.group.timeouts) + in_force
+        kinds = place.running.ravel()[seats].astype(np.int64) * len(place.group.timeouts) + in_force
         is_nccl, rules = isinstance(place, Communicator), self._settings.watchdog
         # A roll call's first member has a timeout of its own.
         for _, same in split(seats, kinds if is_nccl else 2 * kinds + (seats % width == 0)):
