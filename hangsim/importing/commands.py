@@ -1,14 +1,15 @@
 """Finds the command that starts the job, and takes it apart: srun, launcher, script, variables."""
 
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from hangsim.scenarios import Settings, Stack, Timeouts
 
 from . import launchers, slurm
-from .findings import Findings, Value
+from .findings import Finding, Findings, Value
 from .options import Options, Written, is_value
 from .shell.doubts import is_known, plain, unmarked
 from .shell.script import base_name
@@ -29,7 +30,15 @@ _LAUNCHERS = {
 }
 _PYTHON = re.compile(r"python[\d.]*")
 _NAMES_A_THING = ("-n", "--name", "-p", "--partition", "-J", "--job-name")
-_MANAGES_PACKAGES = {"pip", "install", "activate", "add", "create"}
+_MANAGES_PACKAGES = {"pip", "install", "activate", "add", "create", "build", "pull", "import"}
+_OF_TORCHRUN = re.compile(r"--(nnodes|nproc.per.node|rdzv.\w+|standalone|node.rank|max.restarts)\b")
+_RANKS_OF_TORCHRUN = re.compile(r"--nproc.per.node\b")
+_REACHES_NODES = {"srun", "mpirun", "mpiexec", "ssh", "pdsh"}
+#: The variables that people set for a hang's sake, and that a scenario has no use for.
+_LEFT_OUT = {
+    "CUDA_LAUNCH_BLOCKING": "in the model the script runs ahead of its GPU",
+    "NCCL_TIMEOUT": "neither torch nor NCCL reads it, though the training script may",
+}
 #: The launchers' flags that the script may follow.
 _BARE = re.compile(
     r"-m|--(module|standalone|no.python|run.path|use.\w+|multi.gpu|cpu|no.local.rank|no.ssh\w*)"
@@ -44,10 +53,16 @@ class Invocation:
     launcher: str | None
     start: int
     """The launcher's word, or else the interpreter's or the script's."""
+    is_lookalike: bool = False
+    """Whether the launcher is known only by its options, which are torchrun's."""
 
     @property
     def wrappers(self) -> list[str]:
         return [base_name(word) for word in self.written.command.words[: self.start]]
+
+    @property
+    def is_in_each_pod(self) -> bool:
+        return "PET_NNODES" in self.written.command.variables
 
     @property
     def weight(self) -> tuple[bool, bool, bool]:
@@ -72,15 +87,18 @@ class Invocation:
 def invocation(written: Written) -> Invocation | None:
     words = [base_name(word) for word in written.command.words]
     first = next((word for word in words if "=" not in word), "")
-    is_program = first in (*_LAUNCHERS, "accelerate") or _PYTHON.fullmatch(first)
+    counts_ranks = any(map(_RANKS_OF_TORCHRUN.match, words))
+    is_program = first in (*_LAUNCHERS, "accelerate") or _PYTHON.fullmatch(first) or counts_ranks
     if not (is_program or _WRAPPERS.fullmatch(first) or not is_known(first) or first[-3:] == ".py"):
         return None
     python = None
     for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
-        if word in _MANAGES_PACKAGES:
-            return None
+        if counts_ranks and index and _OF_TORCHRUN.match(word) and not before.endswith(".sh"):
+            return Invocation(written, "torchrun", index - 1, is_lookalike=True)
         if before in _NAMES_A_THING or word.startswith("-") or "=" in written.command.words[index]:
             continue
+        if word in _MANAGES_PACKAGES:
+            return None
         if word in _LAUNCHERS or (before, word) == ("accelerate", "launch"):
             return Invocation(written, _LAUNCHERS.get(word, "accelerate"), index)
         if word.endswith(".py") or (before == "-m" and python is not None):
@@ -96,7 +114,11 @@ def read_invocation(found: Invocation, accelerate: Options, findings: Findings) 
     written, words, wrappers = found.written, found.written.command.words, found.wrappers
     own, script = found.parts()
     command = written.value("", found.launcher or "the script", written.command.place)
+    if found.is_lookalike:
+        command = replace(command, assumed="or a launcher with its options")
     _read_variables(written, findings)
+    if "timeout" in wrappers:
+        findings.leave_out(replace(command, name="timeout"), "only --time limits the job")
     if "srun" in wrappers:
         first = wrappers.index("srun") + 1
         inner = (i for i in range(first, found.start) if _WRAPPERS.fullmatch(wrappers[i]))
@@ -118,12 +140,54 @@ def read_invocation(found: Invocation, accelerate: Options, findings: Findings) 
         case _:
             _read_bare_script(found, command, findings)
     if "srun" in wrappers and findings.get("stack.launcher") == "torchrun":
-        findings.state("stack.launcher", "slurm+torchrun", written.value("", "srun", command.place))
+        findings.state("stack.launcher", "slurm+torchrun", replace(command, name="srun"))
+    if found.launcher in ("torchrun", "accelerate") and not found.is_in_each_pod:
+        _check_agents(wrappers, command, findings)
     if script:
         name = written.value(unmarked(script[0]), base_name(unmarked(script[0])), command.place)
         read_trainer(name, written.options(script[1:]), findings)
     if findings.get("stack.framework") == "deepspeed":
         findings.timeout("timeouts.process_group", written.variable("DEEPSPEED_TIMEOUT"), 60)
+
+
+def _check_agents(wrappers: Sequence[str], command: Value, findings: Findings) -> None:
+    """The model has one agent on each node, which is what such a script was meant to start."""
+    tasks, nodes = findings.get("tasks_per_node", 1), findings.get("cluster.nodes", 1)
+    if "srun" in wrappers and tasks > 1:
+        problem = f"srun starts {command.name} {tasks} times on each node"
+    elif nodes > 1 and findings.get("nodes", 1) > 1 and _REACHES_NODES.isdisjoint(wrappers):
+        problem = f"without srun, {command.name} starts only on the first of {nodes} nodes"
+    else:
+        return
+    findings.note(command.place, f"{problem}. The scenario starts it once on each.")
+
+
+def _read_mpirun(found: Invocation, findings: Findings) -> None:
+    """Its options are long, but most often have one dash."""
+    words = found.written.command.words[: found.start]
+    for flag, text in pairwise(words):
+        given = found.written.value(text, flag)
+        if re.fullmatch(r"--?(n|np)", flag):
+            findings.count("tasks", given)
+        elif re.fullmatch(r"--?(N|npernode|ppn)", flag):
+            findings.count("cluster.ranks_per_node", given)
+
+
+def _share_out_tasks(findings: Findings) -> None:
+    """Each task is a rank, so their number settles what the options leave open."""
+    tasks = findings.found.get("tasks")
+    if not tasks or not tasks.origin or tasks.value == 1:
+        return
+    ranks = findings.get("cluster.ranks_per_node")
+    if not ranks and "cluster.nodes" in findings:
+        ranks = math.ceil(tasks.value / findings.get("cluster.nodes"))
+    elif not ranks:
+        gpus = findings.get("gpus_per_node", 1)
+        ranks = math.gcd(tasks.value, gpus if gpus > 1 else slurm.USUAL_GPUS)
+    nodes, reason = math.ceil(tasks.value / ranks), f"{tasks.origin} makes {tasks.value} ranks"
+    findings.guess("cluster.ranks_per_node", ranks, reason)
+    if nodes != findings.get("cluster.nodes"):
+        findings.put("cluster.nodes", Finding(nodes, reason, is_guess=True))
 
 
 def _read_bare_script(found: Invocation, command: Value, findings: Findings) -> None:
@@ -133,7 +197,7 @@ def _read_bare_script(found: Invocation, command: Value, findings: Findings) -> 
     elif not is_known(base_name(script)):
         findings.unresolved(found.written.value(script, "the program", command.place), "")
     findings.adopt("cluster.nodes", "nodes")
-    if "PET_NNODES" in found.written.command.variables:
+    if found.is_in_each_pod:
         findings.state("stack.launcher", "none", command)
         if findings.get("gpus_per_node", 1) == 1:
             findings.default("cluster.ranks_per_node", 1, f"{command.origin} runs once in each pod")
@@ -142,6 +206,8 @@ def _read_bare_script(found: Invocation, command: Value, findings: Findings) -> 
         findings.guess("stack.launcher", nearest, f"{command.place} has none that the model knows")
         if nearest == "slurm":
             findings.guess("stack.env.SLURM_KILL_BAD_EXIT", 1, "mpirun ends all when one fails")
+            _read_mpirun(found, findings)
+            _share_out_tasks(findings)
     elif script.endswith(".sh") or not is_known(base_name(script)):
         findings.guess("stack.launcher", "slurm+torchrun", f"{command.place} may start torchrun")
     else:
@@ -149,6 +215,8 @@ def _read_bare_script(found: Invocation, command: Value, findings: Findings) -> 
         # One task for many GPUs starts its ranks itself.
         if findings.get("tasks_per_node", 1) > 1 or findings.get("gpus_per_node", 1) == 1:
             findings.adopt("cluster.ranks_per_node", "tasks_per_node")
+        if "cluster.nodes" not in findings:
+            _share_out_tasks(findings)
 
 
 def _read_variables(written: Written, findings: Findings) -> None:
@@ -175,6 +243,9 @@ def _read_variables(written: Written, findings: Findings) -> None:
     ):
         if (given := written.variable(name)) and given.text.lower() == text:
             findings.state(key, value, given)
+    for name, why in _LEFT_OUT.items():
+        if (given := written.variable(name)) and given.text != "0":
+            findings.leave_out(given, why)
     devices = written.variable("CUDA_VISIBLE_DEVICES")
     if devices and not devices.unknown and "," in devices.text:
         findings.state("gpus_per_node", devices.text.strip(",").count(",") + 1, devices)

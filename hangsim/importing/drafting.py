@@ -25,9 +25,9 @@ from hangsim.scenarios.ranks import MAX_RANKS
 
 from .findings import Findings
 from .program import stand_in
+from .slurm import USUAL_GPUS
 from .widening import adopt_settings, widened
 
-_USUAL_GPUS = 8
 _USUAL_ORDER = ("tp", "cp", "ep", "dp", "pp")
 """Megatron-LM's, torchtitan's and Accelerate's, from the fastest."""
 _SECTIONS = ("cluster", "stack", "timeouts")
@@ -97,12 +97,12 @@ def _settle_cluster(findings: Findings, source: str) -> int:
             findings.get("replicas") * math.prod(sizes),
             findings.found["replicas"].origin,
         )
-        per_node = math.gcd(ranks, _USUAL_GPUS) if ranks > _USUAL_GPUS else ranks
+        per_node = math.gcd(ranks, USUAL_GPUS) if ranks > USUAL_GPUS else ranks
         findings.guess("nodes", ranks // per_node, f"{origin} makes {ranks} ranks")
         findings.guess("gpus_per_node", per_node, f"{origin} makes {ranks} ranks")
     for key, given, usual in (
         ("cluster.nodes", ["nodes"], 1),
-        ("cluster.ranks_per_node", ["tasks_per_node", "gpus_per_node"], _USUAL_GPUS),
+        ("cluster.ranks_per_node", ["tasks_per_node", "gpus_per_node"], USUAL_GPUS),
     ):
         if key not in findings:
             findings.guess(key, usual, "no file says")

@@ -70,6 +70,9 @@ def stand_in(
     saves = max(1, min(asked // interval, int(affordable / (interval * _STEP_S + _SAVE_S))))
     training = {"op": "loop", "name": "train", "times": interval, "body": iteration()}
     body = [training, timed("checkpoint", "save", _SAVE_S), {"op": "barrier"}]
+    if background := findings.found.get("saves_in_background"):
+        body[1]["async"] = True
+        remarks.append((body[1], f"GUESS: its duration; async: {background.remark}"))
     program += [{"op": "loop", "name": "saves", "times": saves, "body": body}, {"op": "destroy"}]
     for step, key, value in (
         (training, "save_interval", interval),

@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+from dataclasses import replace
 from functools import partial
 
 from hangsim.scenarios.errors import quoted
@@ -13,9 +14,10 @@ from .shell.variables import Variable, Variables
 
 BARE_FLAGS = "luvKOQksEXZHI"
 """srun's short options that take no word after them."""
-_USUAL_GPUS = 8
+USUAL_GPUS = 8
 _DIRECTIVE = re.compile(r"\s*#SBATCH\b(.*)", re.IGNORECASE)
 _TIME = re.compile(r"(?:(\d{1,6})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_OTHER_GPU = re.compile(r"\b(?:[vp]100|g?h200|a40|l40s?|t4|mi\d{3}[ax]?)\b")
 _RESTARTS = "a review's prices assume that a failed job is put back, after failures.restart"
 #: The options that change how a job ends, and that a scenario cannot say.
 _LEFT_OUT = {
@@ -95,7 +97,7 @@ def read_allocation(options: Options, findings: Findings) -> None:
         _divide("nodes", "tasks", "tasks_per_node", findings)
     if in_all and not per_node and (gpus := findings.number(in_all)):
         findings.state("gpus", gpus, in_all)
-        findings.guess("nodes", math.ceil(gpus / _USUAL_GPUS), f"{in_all.origin}, 8 to a node")
+        findings.guess("nodes", math.ceil(gpus / USUAL_GPUS), f"{in_all.origin}, 8 to a node")
         _divide("gpus_per_node", "gpus", "nodes", findings)
     if "nodes" in findings and tasks and not each and "tasks" in findings:
         _divide("tasks_per_node", "tasks", "nodes", findings)
@@ -111,16 +113,34 @@ def read_allocation(options: Options, findings: Findings) -> None:
         )
         if is_about_gpus and (model := re.search(r"a100|h100|b200", given.text.lower())):
             findings.state("gpu", model[0], given)
+        elif is_about_gpus and (model := _OTHER_GPU.search(given.text.lower())):
+            findings.leave_out(replace(given, name=model[0]), "no preset has that GPU's links")
 
 
 def read_srun(options: Options, findings: Findings) -> None:
+    allocated, limit = findings.found.get("nodes"), findings.found.get("timeouts.job")
     read_allocation(options, findings)
+    if allocated and findings.get("nodes") < allocated.value:
+        _doubt_smaller_step(options, allocated, findings)
     if kill := options.get("K", "kill-on-bad-exit"):
         # Its value is optional, so the next word is not it.
         findings.state("stack.env.SLURM_KILL_BAD_EXIT", int(kill.text != "0"), kill)
     findings.count("stack.env.SLURM_WAIT", options.get("W", "wait"), least=0)
     _read_time(options.get("t", "time"), findings)
+    if limit and limit.value < findings.get("timeouts.job"):
+        findings.put("timeouts.job", limit)
     _name_what_is_left_out(options, findings)
+
+
+def _doubt_smaller_step(options: Options, allocated: Finding, findings: Findings) -> None:
+    """A step on one chosen node is mostly one of many, from a loop over the job's nodes."""
+    step = findings.found["nodes"]
+    chosen = options.get("w", "nodelist", "r", "relative")
+    if chosen and step.value == 1:
+        origin = f"{allocated.origin}, if each node gets an srun like that of {chosen.place}"
+        findings.put("nodes", Finding(allocated.value, origin, is_guess=True))
+    elif not options.get("N", "nodes"):
+        findings.put("nodes", replace(step, is_guess=True))
 
 
 def _name_what_is_left_out(options: Options, findings: Findings) -> None:

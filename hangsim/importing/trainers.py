@@ -39,6 +39,11 @@ def read_trainer(script: Value, options: Options, findings: Findings) -> None:
     findings.timeout("timeouts.process_group", options.get("ddp-timeout"))
     _read_megatron(options, findings)
     _read_torchtitan(options, findings)
+    background = options.get("async-save", "checkpoint.async-mode")
+    if background and findings.text(background) not in (None, "disabled"):
+        findings.state("saves_in_background", True, background)
+    if early := options.get("exit-duration-in-mins"):
+        findings.leave_out(early, "the program does not save and stop when that time is up")
     for key, names in {
         "steps": ("train-iters", "training.steps", "max-steps"),
         "save_interval": ("save-interval", "checkpoint.interval", "save-steps"),

@@ -80,7 +80,7 @@ def test_times_are_read_as_slurm_reads_them(imported, time, minutes):
     ],
 )
 def test_ways_to_ask_for_two_nodes_of_four_gpus(imported, asked):
-    command = "srun torchrun --nnodes=$SLURM_JOB_NUM_NODES --nproc-per-node=gpu train.py"
+    command = "srun --tasks-per-node=1 torchrun --nnodes=$SLURM_NNODES --nproc-per-node=gpu a.py"
     job, result = imported(f"#SBATCH {asked}\n{command}")
     assert (job.cluster.nodes, job.cluster.ranks_per_node, result.notes) == (2, 4, [])
     assert "cluster.ranks_per_node" not in result.guesses
@@ -141,6 +141,13 @@ def test_default_that_the_environment_may_override_is_a_guess(imported):
         ("#SBATCH -t 2h\ntorchrun a.py", ':2: -t is not resolved: "2h" is not one of Slurm'),
         ("NCCL_IB_TIMEOUT=22\ntorchrun a.py", ":2: NCCL_IB_TIMEOUT is not exported"),
         (f"{TWO_NODES}srun torchrun a.py", ":2: the job has 2 nodes, but uses 1"),
+        (f"{TWO_NODES}torchrun --nnodes 2 a.py", ":3: without srun, torchrun starts only on"),
+        ("#SBATCH --ntasks-per-node=4\nsrun torchrun a.py", ":3: srun starts torchrun 4 times"),
+        ("CUDA_LAUNCH_BLOCKING=1 torchrun a.py", ":2: CUDA_LAUNCH_BLOCKING is left out"),
+        ("export NCCL_TIMEOUT=3600\ntorchrun a.py", ":2: NCCL_TIMEOUT is left out"),
+        ("timeout 2h torchrun a.py", ":2: timeout is left out"),
+        ("torchrun a.py --exit-duration-in-mins 60", ":2: --exit-duration-in-mins is left out"),
+        ("#SBATCH --gres=gpu:v100:4\ntorchrun a.py", ":2: v100 is left out"),
         ("source site.sh\ntorchrun a.py", ":2: site.sh is not read"),
         ("torchrun --nproc 4 a.py --tensor-model-parallel-size 3", ":2: tp of 3 is left out"),
         ("torchrun a.py\ntorchrun b.py", ":2: left out: the job is taken from job.sbatch:3"),
@@ -229,6 +236,53 @@ def test_option_that_a_scenario_cannot_say_is_named_and_puts_nothing_in_doubt(im
     assert note.startswith(f"job.sbatch:3: {option.partition('=')[0]} is left out: ")
     assert note in result.text
     assert result.guesses == plain.guesses
+
+
+@pytest.mark.parametrize(
+    ("script", "nodes", "ranks"),
+    [
+        ("#SBATCH -N 4\nfor n in $HOSTS; do srun -N1 -n1 -w $n python a.py & done", 4, 1),
+        ("#SBATCH -N 4 --gres=gpu:8\nmpirun -np 16 python a.py", 4, 4),
+        ("#SBATCH -N 4 --gres=gpu:8\nmpirun -np 4 -npernode 2 python a.py", 2, 2),
+        ("#SBATCH --ntasks=16 --gpus-per-task=1\nsrun python a.py", 2, 8),
+        ("#SBATCH --ntasks=16 --gres=gpu:4\nsrun python a.py", 4, 4),
+    ],
+)
+def test_tasks_that_are_not_placed_are_all_there_as_a_guess(imported, script, nodes, ranks):
+    job, result = imported(script)
+    assert (job.cluster.nodes, job.cluster.ranks_per_node) == (nodes, ranks)
+    assert {"cluster.nodes", "cluster.ranks_per_node"} & set(result.guesses)
+
+
+@pytest.mark.parametrize("launcher", ["ft_launcher", "tune run", "$TORCHRUN"])
+def test_launcher_with_torchruns_options_is_guessed_to_act_like_it(imported, launcher):
+    options = "--nnodes 2 --nproc_per_node 3 --max-restarts 5"
+    job, result = imported(f"{TWO_NODES}srun {launcher} {options} a.py")
+    assert (job.stack.launcher, job.stack.max_restarts) == ("slurm+torchrun", 5)
+    assert (job.cluster.ranks_per_node, "stack.launcher" in result.guesses) == (3, True)
+
+
+def test_image_named_after_a_launcher_is_not_the_job(imported):
+    job, _ = imported(f"{TWO_NODES}srun -J create python a.py\ndocker build -t deepspeed .")
+    assert job.stack.launcher == "slurm"
+
+
+@pytest.mark.parametrize(("step", "minutes"), [(30, 30), (600, 60)])
+def test_shorter_of_the_jobs_and_the_steps_time_holds(imported, step, minutes):
+    assert imported(f"#SBATCH -t 60\nsrun -t {step} python a.py")[0].timeouts.job == minutes * 60
+
+
+@pytest.mark.parametrize(
+    ("option", "is_async"),
+    [
+        ("--async-save", True),
+        ("--checkpoint.async_mode async", True),
+        ("--checkpoint.async_mode disabled", False),
+    ],
+)
+def test_checkpoint_is_written_in_the_background_if_asked(imported, option, is_async):
+    job, _ = imported(f"torchrun --nproc 2 a.py {option}")
+    assert (job.program[-2].body[1].is_async, simulate(job).status) == (is_async, "completed")
 
 
 def test_sruns_own_signal_is_named_too(imported):
