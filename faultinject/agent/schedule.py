@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..protocol import link
 from ..protocol.plan import Plan, Strike
 from .effects import EFFECTS
 from .effects.declaring import Subject
@@ -40,6 +41,8 @@ class Schedule:
         self._optimizer_steps = 0
         self._started = False
         self._due: list[Strike] = []
+        #: The faults that the keeper could do as well, with when each is due, until one of us has.
+        self._errands: dict[int, float] = {}
         self._counters: dict[int, int] = {}
         #: The faults whose trigger has come, and that wait for something to strike.
         self.waiting: dict[Subject, list[Strike]] = {"write": [], "tensor": []}
@@ -54,9 +57,11 @@ class Schedule:
         timed = [each for each in self._mine if each.after_s is not None]
         if any(EFFECTS[each.kind].on_main_thread for each in timed) and _on_main_thread():
             signal.signal(_interrupt(), self._on_interrupt)
+        due = {each.index: origin + (each.after_s or 0) for each in timed}
+        self._errands = {each.index: due[each.index] for each in timed if EFFECTS[each.kind].errand}
         for each in timed:
             self.timers += 1
-            timer = threading.Timer(origin + (each.after_s or 0) - time.time(), self._ring, [each])
+            timer = threading.Timer(due[each.index] - time.time(), self._ring, [each])
             timer.name, timer.daemon = "hangsim-timer", True
             timer.start()
         for each in self._mine:
@@ -124,7 +129,9 @@ class Schedule:
 
     def _ring(self, strike: Strike) -> None:
         if not EFFECTS[strike.kind].on_main_thread:
-            self.fire(strike)
+            is_still_ours = self._errands.pop(strike.index, None) is not None
+            if is_still_ours or not EFFECTS[strike.kind].errand:
+                self.fire(strike)
         else:
             # The handler runs between two lines of Python: it cuts a sleep short, but lets a
             # call into torch return first.
@@ -138,8 +145,23 @@ class Schedule:
             self.fire(self._due.pop(0))
 
     def _strike_once(self, strike: Strike, subject: Any) -> None:
-        if strike.repeat or self._plan.claim("struck", f"{strike.index}-{self._rank}"):
+        if strike.repeat or self._plan.claim(*self._token(strike)):
+            if EFFECTS[strike.kind].stops_timers:
+                self._leave_errands()
             self._strike(strike, subject)
+
+    def _leave_errands(self) -> None:
+        """A process that stands still can be signalled or killed all the same."""
+        for each in self._mine:
+            errand, due = EFFECTS[each.kind].errand, self._errands.pop(each.index, None)
+            if errand and due:
+                token = None if each.repeat else self._token(each)
+                fields = {"due": due, "index": each.index, "token": token, "request": errand(each)}
+                link.ask(self._plan.keeper_socket, "defer", **fields)
+
+    def _token(self, strike: Strike) -> tuple[str, str]:
+        """Whoever claims it strikes."""
+        return "struck", f"{strike.index}-{self._rank}"
 
 
 def _attempt(plan: Plan, identity: Identity) -> int:

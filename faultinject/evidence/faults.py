@@ -16,6 +16,8 @@ class StrikeHistory:
     stacks: dict[float, list[Frame]] = field(default_factory=dict)
     #: Why a fault could not be done, by its index.
     impossible: dict[int, str] = field(default_factory=dict)
+    #: When the last of the faults that it has left to the keeper is due.
+    deferred_until: float = 0.0
     frozen: list[tuple[float, float]] = field(default_factory=list)
     gil_held: list[tuple[float, float]] = field(default_factory=list)
     #: With whether it was only from the store.
@@ -28,6 +30,8 @@ class StrikeHistory:
                 self.stacks[time] = frames(fields.get("own", ()))
             case "impossible":
                 self.impossible[fields["index"]] = fields["reason"]
+            case "deferred":
+                self.deferred_until = max(self.deferred_until, fields["due"])
             case "severed":
                 self.severed.append((time, _until(time, **fields), fields["store_only"]))
             case "gil_held":

@@ -120,7 +120,7 @@ class Process:
                 self.history.take(event, time, fields, self.rank)
             case "error" | "unwinding":
                 self.failures.take(event, time, fields)
-            case "fault" | "impossible" | "severed" | "frozen" | "gil_held":
+            case "fault" | "impossible" | "deferred" | "severed" | "frozen" | "gil_held":
                 self.faults.take(event, time, fields)
             case "threads":
                 found = fields["threads"]
@@ -130,7 +130,7 @@ class Process:
                 self.timeouts.append(asked)
             case "note":
                 self.notes.append(fields["text"])
-        if event in ("fault", "stack") and "in_worker" not in fields:
+        if event in ("fault", "stack") and "stack" in fields and "in_worker" not in fields:
             self.stacks.append((time, frames(fields["stack"])))
 
     def read_calls(self) -> None:

@@ -38,6 +38,18 @@ class _Attached:
     pidfd: int | None
 
 
+@dataclass
+class _Errand:
+    """A timed fault that a rank cannot do to itself, because it stands still."""
+
+    pid: int
+    due: float
+    index: int
+    #: To be claimed first, unless the fault repeats.
+    token: list[str] | None
+    request: dict[str, Any]
+
+
 def keep(control: socket.socket) -> None:
     """Serves one job. The first message is the plan's path, with the job's output descriptors."""
     message, fds, _, _ = socket.recv_fds(control, 4096, 2)
@@ -70,6 +82,7 @@ class Keeper:
         self._pids: set[int] = set()
         self._ranks: dict[int, _Attached] = {}
         self._thaws: dict[int, float] = {}
+        self._errands: list[_Errand] = []
         self._nodes = Nodes(self._ranks, self._record, self._clock)
         self._relays: dict[int, tuple[int, int]] = {}
         self._unread = b""
@@ -149,9 +162,19 @@ class Keeper:
             if self._clock.is_past(due):
                 del self._thaws[pid]
                 _signal(pid, signal.SIGCONT)
+        for errand in [each for each in self._errands if self._clock.is_past(each.due)]:
+            self._errands.remove(errand)
+            self._run(errand)
         self._nodes.end_graces()
         if self._network:
             self._network.refresh()
+
+    def _run(self, errand: _Errand) -> None:
+        pid, index = errand.pid, errand.index
+        if pid in self._ranks and (errand.token is None or self._plan.claim(*errand.token)):
+            self._record("fault", pid, index=index, label="")
+            if error := self._obey(pid=pid, **errand.request).get("error"):
+                self._record("impossible", pid, index=index, reason=error)
 
     def _record(self, event: str, pid: int, **fields: Any) -> None:
         self._journal.write(event, host=self._plan.host, pid=pid, **fields)
@@ -194,6 +217,11 @@ class Keeper:
                     self._stopping = self._dismissed = True
                 case "freeze":
                     self._freeze(**request)
+                case "defer":
+                    self._record("deferred", request["pid"], due=request["due"])
+                    self._errands.append(_Errand(**request))
+                case "kill":
+                    _signal(request["pid"], signal.SIGKILL)
                 case "preempt":
                     self._nodes.preempt(**request)
                 case "lose_node":

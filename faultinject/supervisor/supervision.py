@@ -237,7 +237,7 @@ class _Supervisor:
             healed = [
                 until + _RETRANSMISSION_S for _, until, _ in process.faults.severed if until < inf
             ]
-            latest = max(latest, *healed, 0.0)
+            latest = max(latest, *healed, process.faults.deferred_until)
             # NCCL's own threads need no GIL to end a rank.
             held = process.faults.gil_held if self._job.backend == "gloo" else []
             for_good = [since for since, until in process.faults.frozen + held if until == inf]

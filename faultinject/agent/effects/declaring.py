@@ -18,6 +18,8 @@ from ..tracking.identity import Identity
 
 #: Takes the `StruckRank`, the `Strike`, and by name each of the fault's own fields.
 Act = Callable[..., None]
+#: From a strike, what to ask the keeper for: its `do`, and that request's fields.
+Errand = Callable[[Strike], dict[str, Any]]
 #: What a fault may have to wait for, once its trigger has come.
 Subject = Literal["write", "tensor"]
 
@@ -68,6 +70,10 @@ class FaultEffect:
     slows_transfers: bool
     #: A timer that only this fault makes expire, which a time scale must then keep apart too.
     trips: Literal["heartbeat", "ib_retry"] | None
+    #: While it lasts, the rank's other timed faults cannot fire from within.
+    stops_timers: bool
+    #: How the keeper does it to such a rank, if it comes from outside the process.
+    errand: Errand | None
 
 
 #: By the fault's name in the scenario language.
@@ -86,6 +92,8 @@ def effect(
     limits_shm: bool = False,
     slows_transfers: bool = False,
     trips: Literal["heartbeat", "ib_retry"] | None = None,
+    stops_timers: bool = False,
+    errand: Errand | None = None,
 ) -> Callable[[Act], Act]:
     """Makes a function the effect of a fault. The options are the fields of `FaultEffect`."""
 
@@ -101,6 +109,8 @@ def effect(
             limits_shm=limits_shm,
             slows_transfers=slows_transfers,
             trips=trips,
+            stops_timers=stops_timers,
+            errand=errand,
         )
         return act
 

@@ -10,18 +10,32 @@ from ...protocol.plan import Strike
 from .declaring import Impossible, StruckRank, effect
 
 
-@effect("signal", in_workers=True)
-def signal_(rank: StruckRank, strike: Strike, name: str, grace: float | None, to: str) -> None:
-    number = signal.Signals[f"SIG{name}"]
-    _ask(rank, "preempt", index=strike.index, number=number, grace_s=grace, to=to)
+def _preemption(strike: Strike) -> dict[str, Any]:
+    asked = strike.parameters
+    return {
+        "do": "preempt",
+        "index": strike.index,
+        "number": signal.Signals[f"SIG{asked['name']}"],
+        "grace_s": asked["grace"],
+        "to": asked["to"],
+    }
 
 
-@effect("node_loss", in_workers=True)
+def _loss(strike: Strike) -> dict[str, Any]:
+    return {"do": "lose_node"}
+
+
+@effect("signal", in_workers=True, errand=_preemption)
+def signal_(rank: StruckRank, strike: Strike, **_: object) -> None:
+    _ask(rank, _preemption(strike))
+
+
+@effect("node_loss", in_workers=True, errand=_loss)
 def node_loss(rank: StruckRank, strike: Strike) -> None:
-    _ask(rank, "lose_node")
+    _ask(rank, _loss(strike))
 
 
-def _ask(rank: StruckRank, do: str, **fields: Any) -> None:
-    reply = link.ask(rank.plan.keeper_socket, do, pid=rank.identity.pid, **fields)
+def _ask(rank: StruckRank, errand: dict[str, Any]) -> None:
+    reply = link.ask(rank.plan.keeper_socket, pid=rank.identity.pid, **errand)
     if "error" in reply:
         raise Impossible(reply["error"])

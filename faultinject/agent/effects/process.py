@@ -41,7 +41,7 @@ def hang(rank: StruckRank, strike: Strike) -> None:
             signal.pause()
 
 
-@effect("hold_gil", on_main_thread=True, in_workers=True)
+@effect("hold_gil", on_main_thread=True, in_workers=True, stops_timers=True)
 def hold_gil(rank: StruckRank, strike: Strike, duration: float | None) -> None:
     with rank.calls.span("stall", rank.step(strike)), contextlib.ExitStack() as hold:
         if duration is None:
@@ -67,7 +67,7 @@ def _wait_in_c(libc: ctypes.CDLL, duration_s: float | None) -> None:
         pass
 
 
-@effect("freeze", in_workers=True)
+@effect("freeze", in_workers=True, stops_timers=True)
 def freeze(rank: StruckRank, strike: Strike, duration: float | None) -> None:
     with rank.calls.span("stall", rank.step(strike)):
         # Beforehand, since at the thaw the main thread may run first.
@@ -75,7 +75,7 @@ def freeze(rank: StruckRank, strike: Strike, duration: float | None) -> None:
         link.ask(rank.plan.keeper_socket, "freeze", duration_s=duration)
 
 
-@effect("kill", in_workers=True)
+@effect("kill", in_workers=True, errand=lambda strike: {"do": "kill"})
 def kill(rank: StruckRank, strike: Strike) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 

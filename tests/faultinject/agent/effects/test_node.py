@@ -2,12 +2,13 @@
 
 import signal
 import time
+from functools import partial
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from hangsim.faults import NodeLoss, Signal
+from hangsim.faults import Freeze, HoldGil, Kill, NodeLoss, Signal
 
 THIRD = {"ranks": 1, "at": "all_reduce", "nth": 3}
 
@@ -80,3 +81,29 @@ def test_lost_node_takes_its_torchrun_with_it(faultinject):
 
     run.expect(status="failed", restarts=0, symptom=None, culprits=[0, 1])
     assert [run.rank(rank).exit_code for rank in (0, 1)] == [-9, -9]
+
+
+@pytest.mark.parametrize("halt", [Freeze, HoldGil])
+@pytest.mark.parametrize("blow", [Kill, NodeLoss, partial(Signal, grace="1m")])
+def test_timed_blow_from_outside_reaches_a_rank_that_stands_still(faultinject, halt, blow):
+    faults = [halt(**THIRD), blow(ranks=1, after="5m")]
+    run = faultinject.run(trainer(), faults=faults, fast_forward=True)
+
+    assert run.rank(1).fate == "killed"
+    assert run.faults[1].fired_at_s == pytest.approx(300, abs=60)
+
+
+def test_timed_signal_comes_once_to_a_rank_that_has_thawed_by_then(faultinject):
+    def count_signals():
+        got = []
+        signal.signal(signal.SIGUSR1, lambda *_: got.append(1))
+        dist.init_process_group("gloo")
+        dist.barrier()
+        time.sleep(600)
+        return len(got)
+
+    faults = [
+        Freeze(ranks=1, at="barrier", duration="1m"),
+        Signal(ranks=1, name="USR1", after="5m", repeat=True),
+    ]
+    assert faultinject.run(count_signals, faults=faults, fast_forward=True).results == [0, 1]
