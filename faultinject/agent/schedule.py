@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -78,7 +79,7 @@ class Schedule:
         """Counts such a step, and returns the faults that are due at it."""
         if survey.folder:
             survey.visit(name)
-        self._on_interrupt()
+        self._fire_due()
         return [
             each
             for each in self._by_step.get(name, ())
@@ -141,6 +142,11 @@ class Schedule:
         self.timers -= 1
 
     def _on_interrupt(self, *_: Any) -> None:
+        # The call that it waited for has raised. To strike now would hide that error.
+        if not isinstance(sys.exc_info()[1], RuntimeError):
+            self._fire_due()
+
+    def _fire_due(self) -> None:
         while self._due:
             self.fire(self._due.pop(0))
 

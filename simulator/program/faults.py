@@ -112,9 +112,9 @@ class Faults(Part):
         )
         return NOBODY
 
-    def strike_at_once(self, each: FaultHistory) -> Ints:
+    def strike_at_once(self, each: FaultHistory, among: Ints) -> Ints:
         """Returns the ranks that it has to wait for: a main thread is not struck inside a call."""
-        targets, waiting = each.armed(np.flatnonzero(self._ranks.running)), NOBODY
+        targets, waiting = each.armed(among[self._ranks.running[among]]), NOBODY
         if self._effects.needs_main_thread(each.fault):
             at_once = self._ranks.at_work[targets] & (
                 not isinstance(each.fault, Skip | StorageFault)
@@ -178,9 +178,15 @@ class Faults(Part):
 
     def _times_have_come(self, numbers: Ints) -> None:
         for each in (self._timed[number] for number in numbers.tolist()):
-            if (waiting := self.strike_at_once(each)).size:
-                self._pending[each] = np.zeros_like(each.targets)
-                self._pending[each][waiting] = True
+            targets = each.armed(self._ranks.all)
+            waits = self._ranks.frozen[targets] & self._effects.needs_main_thread(each.fault)
+            at_thaw = partial(self._strike_or_wait, each)
+            self._ranks.later(targets[waits], 0, at_thaw, Phase.TIMED_FAULT)
+            self._strike_or_wait(each, targets[~waits])
+
+    def _strike_or_wait(self, each: FaultHistory, ranks: Ints) -> None:
+        if (waiting := self.strike_at_once(each, ranks)).size:
+            self._pending.setdefault(each, np.zeros_like(each.targets))[waiting] = True
 
     def _effect(self, each: FaultHistory, ranks: Ints, skip: Action | None) -> Ints:
         # Ranks cut off together still reach each other, unless that would cut nothing.

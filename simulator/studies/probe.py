@@ -127,7 +127,7 @@ class _Prober(_TimesOnly):
         job, history = self._job, FaultHistory(trial.fault, self._job.scenario)
 
         def strike() -> None:
-            if job.faults.strike_at_once(history).size:
+            if job.faults.strike_at_once(history, job.ranks.all).size:
                 self._wire.arm(history, None, 0)
 
         if trial.path:

@@ -59,6 +59,12 @@ def test_freezes_that_overlap_cost_their_span_once(play):
     assert play("{op: work, takes: 100s}", *freezes).ended_at_s == pytest.approx(160)
 
 
+@pytest.mark.parametrize(("duration", "fired_at_s"), [("duration=40s", 50), ("", None)])
+def test_frozen_rank_raises_only_when_it_has_thawed(play, duration, fired_at_s):
+    faults = (f"freeze ranks=2 after=10s {duration}", "error ranks=2 after=20s")
+    assert play("{op: work, takes: 100s}", *faults).faults[1].fired_at_s == fired_at_s
+
+
 def test_faults_that_share_a_trigger_each_strike_at_their_own_count(play):
     steps = "{op: loop, times: 1000, body: [{op: work, name: step, takes: 1s}, {op: barrier}]}"
     delays = [f"delay ranks={n % 4} at=step nth={100 * n + 1} duration=2s" for n in range(5)]

@@ -207,3 +207,13 @@ def test_shm_quota_holds_in_a_job_that_never_calls_init(faultinject, form):
     run = faultinject.run(share, ranks=1, faults=[faults.ShmQuota(size="1MiB")])
 
     run.expect(status="failed", symptom="shm_exhausted")
+
+
+def test_timed_fault_does_not_hide_the_error_of_the_call_that_it_waited_for(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        dist.barrier()
+
+    held = [faults.Hang(ranks=0, at="barrier"), faults.Hang(ranks=1, after="10m")]
+    with pytest.raises(AssertionError, match=r"after=10m.* never fired"):
+        faultinject.run(job, faults=held, fast_forward=True, launcher="torchrun")
