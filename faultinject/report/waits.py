@@ -332,6 +332,9 @@ class Moment:
         gaps = [after.began - before.began for before, after in pairwise(calls[-50:])]
         recent_s = max(_RECENT_S, 2 * max(gaps)) if len(gaps) >= 10 else _RECENT_S
         latest = max([call.began for call in calls[-1:]], default=process.life.started)
+        if calls and not doing and calls[-1].state != State.FAILED:
+            # It is between two calls, of which the first may have been a long one.
+            latest = max(latest, calls[-1].ended or 0)
         return self._at - latest < recent_s and process.life.idle_since is None
 
     def _states(self, mismatched: dict[int, str]) -> list[tuple[RankSet, str]]:

@@ -153,6 +153,13 @@ def test_hung_node_is_no_deadlock_while_another_still_imports_torch(monkeypatch)
     hangsim.run(one_of_two_nodes_hangs()).expect(symptom="rendezvous_timeout", culprits=[1])
 
 
+def test_rank_at_whose_step_a_node_is_preempted_is_no_culprit():
+    steps = ({"op": "work", "takes": "1m"}, {"op": "work", "name": "next", "takes": "1m"})
+    scenario = job(*steps, stack={"launcher": "torchrun"}, faults=["signal to=all ranks=1 at=next"])
+
+    hangsim.run(scenario, fast_forward=True, time_scale=1).expect(symptom="killed", culprits=[])
+
+
 @pytest.mark.parametrize(
     ("launcher", "fate"), [("deepspeed", "terminated"), ("slurm", "completed")]
 )
