@@ -27,6 +27,7 @@ from .patches import (
     signals,
     storages,
     tensors,
+    views,
 )
 
 
@@ -47,7 +48,7 @@ def prepare(count: int) -> None:
 @functools.cache
 def _patch() -> None:
     families = (runtime, tensors, storages, autocast, autograd, batchnorm, distributed, compilers)
-    for family in (*families, signals):
+    for family in (*families, signals, views):
         family.install()
     wrap(threading.Thread, "_bootstrap_inner", _run_thread)
     atexit.register(engine.drain)

@@ -117,6 +117,26 @@ def tensors_in(values: Iterable[Any], found: list[Any]) -> list[Any]:
     return found
 
 
+def common_place(values: Iterable[Any], place: Place | None = None) -> Place | None:
+    """Where the tensors all are: None with no tensor, `UNPLACED` unless plain and in one place."""
+    for value in values:
+        kind = type(value)
+        if kind in PLAIN:
+            try:
+                block = _untyped_storage(value).hangsim_block
+            except RuntimeError:  # It is sparse.
+                return UNPLACED
+            own = HOST if block is None else block.place
+            if own != place and place is not None:
+                return UNPLACED
+            place = own
+        elif kind is list or kind is tuple:
+            place = common_place(value, place)
+        elif issubclass(kind, Tensor):
+            return UNPLACED
+    return place
+
+
 def conflicts(read: Iterable[Any], written: Iterable[Any] = ()) -> set[Task]:
     """The queued work that must be over before these tensors are used so."""
     return {

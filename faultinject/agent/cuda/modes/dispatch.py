@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..gpu import memory, streams
 from ..gpu.devices import HOST, this_thread
-from ..gpu.memory import PLAIN, Block, Tensor, place_of, tensors_in
+from ..gpu.memory import Block, Tensor, common_place, place_of, tensors_in
 from ..gpu.streams import engine
 from .launching import call, launch, traits_of
 from .placement import placing
@@ -35,40 +35,33 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         traits = _traits.get(id(op)) or _traits.setdefault(id(op), traits_of(op))
-        kwargs = kwargs or {}
         for kind in types:
             if kind.__name__ in ("FakeTensor", "FunctionalTensor"):
-                return op(*args, **kwargs)
+                return op(*args, **kwargs or {})
             if kind.__torch_dispatch__ is not Tensor.__torch_dispatch__:
                 return NotImplemented  # DTensor goes first, and comes back with its local tensors.
+        kwargs = kwargs or {}
         route = traits.route
-        if route is not _KERNEL and route is not _INERT:
-            return self._compound(traits, args, kwargs)
-        with _functions_off():
-            if route is _INERT:
+        if route is _INERT:
+            with _functions_off():
                 if _unfinished and traits.name == "resize_":
                     engine.block(memory.users_of(memory.storage_of(args[0])))
                 return traits.call(*args, **kwargs)
-            operands = (
-                tensors_in(kwargs.values(), tensors_in(args, []))
-                if kwargs
-                else tensors_in(args, [])
-            )
-            if not traits.is_simple or _unfinished or engine.error:
-                return launch(traits, args, kwargs, operands)
-            try:
-                places = {_storage(each).hangsim_block.place for each in operands}
-            except (AttributeError, RuntimeError):  # One is on the host, or is sparse.
-                places = set()
-            if len(places) != 1 or (place := places.pop()) < 0:
-                return launch(traits, args, kwargs, operands)
-            result = call(traits, args, kwargs)
-            if not traits.returns_new:
-                return result
-            if type(result) not in PLAIN or result.is_sparse:
-                return memory.mark(result, place)
-            if (storage := _storage(result)).hangsim_block is None:
-                storage.hangsim_block = Block(place, storage.nbytes())
+        if route is not _KERNEL:
+            return self._compound(traits, args, kwargs)
+        with _functions_off():
+            place = None
+            if traits.is_simple and not (_unfinished or engine.error):
+                place = common_place((*args, *kwargs.values()) if kwargs else args, None)
+            if place is None or place < 0:
+                return launch(traits, args, kwargs, tensors_in([*args, *kwargs.values()], []))
+            result = call(traits.call, traits.op, args, kwargs)
+            if traits.returns_new:
+                for each in result if type(result) in (tuple, list) else (result,):
+                    if type(each) is not Tensor or each.is_sparse:
+                        memory.mark(each, place)
+                    elif (storage := _storage(each)).hangsim_block is None:
+                        storage.hangsim_block = Block(place, storage.nbytes())
             return result
 
     def _compound(self, traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:

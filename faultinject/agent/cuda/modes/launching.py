@@ -42,14 +42,14 @@ def launch(traits: Traits, args: Any, kwargs: dict[str, Any], operands: list[Any
     return _enqueue(traits, args, kwargs, operands, place)
 
 
-def call(traits: Traits, args: Any, kwargs: dict[str, Any]) -> Any:
+def call(kernel: Any, name: object, args: Any, kwargs: dict[str, Any]) -> Any:
     """On the CPU, and now."""
     try:
-        return traits.call(*args, **kwargs)
+        return kernel(*args, **kwargs)
     except NotImplementedError as error:
         said = str(error)
         if "'CPU' backend" in said or "not implemented for" in said:
-            limits.refuse(f"{traits.op}, for which torch has no CPU kernel of these types")
+            limits.refuse(f"{name}, for which torch has no CPU kernel of these types")
         raise
 
 
@@ -75,7 +75,7 @@ def _enqueue(
             limits.note(f"The host waited for the inputs of {traits.op}. A GPU's might not have.")
             engine.block(after)
     with lent:
-        result = call(traits, args, kwargs)
+        result = call(traits.call, traits.op, args, kwargs)
     return memory.mark(result, place) if traits.returns_new else result
 
 

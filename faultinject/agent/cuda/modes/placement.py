@@ -14,10 +14,11 @@ from torch.utils import _device
 
 from ...system import gil
 from ..gpu import memory
-from ..gpu.devices import CPU, HOST, PINNED, Place, name_of, place_for, this_thread
+from ..gpu.devices import CPU, HOST, PINNED, UNPLACED, Place, name_of, place_for, this_thread
 from ..gpu.limits import limits
 from ..gpu.memory import Tensor
 from ..gpu.streams import engine
+from .launching import call
 
 _C: Any = torch._C
 #: Those that hand `device=` straight to C++. A function in Python is left to pass it on.
@@ -40,9 +41,9 @@ class PlacementMode(TorchFunctionMode):
         state = this_thread
         outer, state.operands = state.operands, args
         try:
-            if kwargs or func in _SPECIAL:
-                return call_placed(func, args, kwargs or {})
-            return func(*args)
+            if kwargs:
+                return call_placed(func, args, kwargs)
+            return _SPECIAL[func](func, *args) if func in _SPECIAL else func(*args)
         except RuntimeError as error:
             if _NO_CUDA.search(str(error)):
                 limits.refuse(getattr(func, "__name__", "this call") + ", whose C++ needs CUDA")
@@ -122,6 +123,22 @@ def _one_hot(func: Any, tensor: Any, num_classes: int = -1) -> Any:
     return tensor.new_zeros(*tensor.shape, num_classes).scatter_(-1, tensor.unsqueeze(-1), 1)
 
 
+def _updating(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """An optimizer's calls make no memory. With nothing queued they need no operator mode."""
+    is_alone = _C._len_torch_dispatch_stack() == 1 and not torch.is_grad_enabled()
+    if is_alone and not (engine.unfinished or engine.error):
+        with _C.DisableTorchFunction():
+            place = memory.common_place((*args, *kwargs.values()))
+        if place != UNPLACED:
+            with _C._DisableTorchDispatch():
+                return (
+                    func(*args, **kwargs)
+                    if place == HOST
+                    else call(func, func.__name__, args, kwargs)
+                )
+    return func(*args, **kwargs)
+
+
 def _histc(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """The CPU's version takes no integers."""
     if tensor.is_floating_point() or where(tensor) < 0:
@@ -136,6 +153,8 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.asarray: _from_data,
     _C.TensorBase.new_tensor: _from_data,
     torch.device: _named,
+    _C.TensorBase.item: _updating,
+    **{getattr(torch, name): _updating for name in dir(torch) if re.match("_foreach_.*_$", name)},
     torch.histc: _histc,
     _C.TensorBase.histc: _histc,
     torch.nn.functional.one_hot: _one_hot,

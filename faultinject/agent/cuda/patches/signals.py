@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import torch
+
 from ...system.patching import Original, wrap
 from ..gpu.devices import this_thread
 from ..modes.dispatch import OperatorMode
@@ -36,7 +38,8 @@ class _PatientHandler:
         while frame and frame.f_code not in _IN_TORCH:
             frame = frame.f_back
         if frame is None:
-            self.handler(number, interrupted)
+            with torch._C._EnableTorchFunction():  # It may have come during `tensor.device`.
+                self.handler(number, interrupted)
         else:
             this_thread.signals.append(functools.partial(self.handler, number, interrupted))
 

@@ -5,6 +5,7 @@ These replace the methods themselves, so they hold inside the modes' handlers to
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,13 +16,14 @@ from torch.utils import _device
 from ...system.patching import Original, wrap
 from ..gpu import memory
 from ..gpu.devices import CPU, HOST, PINNED, Place, index_for, name_of, place_for
-from ..gpu.memory import Tensor, place_of
+from ..gpu.memory import PLAIN, Tensor, place_of
 from ..modes.placement import PlacementMode, call_placed, placing, where
 
 _C: Any = torch._C
 _Base = _C.TensorBase
 _functions_off = _C.DisableTorchFunction
 _real_device, _parse_to = _Base.device.__get__, _C._nn._parse_to
+_real_grad = _Base.grad
 _LEGACY_TYPES = (
     "Double",
     "Float",
@@ -40,6 +42,8 @@ def install() -> None:
     Tensor.device = property(_device_of)
     Tensor.is_cuda = property(lambda tensor: tensor.device.type == "cuda")
     Tensor.is_cpu = property(lambda tensor: tensor.device.type == "cpu")
+    grad = property(_grad_of, _set_grad, _real_grad.__delete__)
+    setattr(torch.nn.Parameter, "grad", grad)  # noqa: B010
     Tensor.get_device = lambda tensor: tensor.device.index if tensor.is_cuda else -1
     Tensor.to, Tensor.cuda, Tensor.cpu, Tensor.type = _to, _cuda, _cpu, _type
     Tensor.type_as = lambda tensor, other: tensor.to(other)
@@ -52,6 +56,7 @@ def install() -> None:
     for name in ("tolist", "__repr__"):
         wrap(Tensor, name, _reading_back)
     Tensor._make_wrapper_subclass = staticmethod(_wrapper_maker(Tensor._make_wrapper_subclass))
+    wrap(Tensor, "__new__", _construct)
     _C._nn._parse_to = _parse
     wrap(_C, "_group_tensors_by_device_and_dtype", _group)
     wrap(_C, "_set_default_tensor_type", _set_default_type)
@@ -71,6 +76,25 @@ def _device_of(tensor: Any) -> Any:
     with _functions_off():
         real, place = _real_device(tensor), place_of(tensor)
         return _gpu(place) if place >= 0 and real == CPU else real
+
+
+def _grad_of(parameter: Any) -> Any:
+    """A step asks for each one several times, and the mode would only hand the question on."""
+    if not _is_plain(parameter):
+        return _real_grad.__get__(parameter)
+    with _functions_off():
+        return _real_grad.__get__(parameter)
+
+
+def _set_grad(parameter: Any, grad: Any) -> None:
+    is_unseen = grad is None and _is_plain(parameter)
+    with _functions_off() if is_unseen else contextlib.nullcontext():
+        _real_grad.__set__(parameter, grad)
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether neither a subclass nor a mode of the script's would hear of a call on it."""
+    return type(tensor) in PLAIN and _C._len_torch_function_stack() <= 1
 
 
 def _parse(*args: Any, **kwargs: Any) -> Any:
@@ -189,6 +213,12 @@ def _set_default_type(original: Original, kind: Any) -> None:
     torch.set_default_device("cuda" if isinstance(kind, _LegacyType) else None)
 
 
+def _construct(original: Original, cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """Under a mode, torch cannot give the class of a subclass to the tensor that it has made."""
+    made = original(Tensor, *args, **kwargs)
+    return made if cls is Tensor else Tensor.as_subclass(made, cls)
+
+
 def _wrapper_maker(original: Original) -> Callable[..., Any]:
     def make(*args: Any, **kwargs: Any) -> Any:
         place = place_for(kwargs.get("device") or CPU)
@@ -205,7 +235,11 @@ def _wrapper_maker(original: Original) -> Callable[..., Any]:
 def _group(original: Original, lists: list[list[Any]], with_indices: bool = False) -> Any:
     """Optimizers move their other operands to the device that this names."""
     groups: dict[Any, tuple[list[list[Any]], list[int]]] = {}
-    for (_, dtype), (members, indices) in original(lists, True).items():
+    for (device, dtype), (members, indices) in original(lists, True).items():
+        with _functions_off():
+            place = memory.common_place(members[0])
+        if device == CPU and place is not None and place >= 0 and len(indices) == len(lists[0]):
+            return {(_gpu(place), dtype): (members, indices if with_indices else [])}
         for at, index in enumerate(indices):
             key = (members[0][at].device, dtype)
             columns, own = groups.get(key) or groups.setdefault(key, ([[] for _ in members], []))

@@ -1,6 +1,7 @@
 """What a script may ask of its GPU. Each function runs in a rank, and asserts there."""
 
 import copy
+import functools
 import io
 import os
 import signal
@@ -10,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 CHECKS = {}
 
@@ -110,6 +112,22 @@ def optimizers_of_each_kind_agree_with_the_cpu():
             optimizer.step()
             assert optimizer.state[each.weight]["exp_avg"].device == each.weight.device
         torch.testing.assert_close(models[0].weight, models[1].weight.cpu())
+
+
+@check
+def a_mode_of_the_scripts_sees_the_optimizers_calls():
+    seen = set()
+
+    class Mode(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.add(str(op))
+            return op(*args, **kwargs or {})
+
+    model = nn.Linear(2, 2).cuda()
+    model(torch.ones(2).cuda()).sum().backward()
+    with Mode():
+        torch.optim.AdamW(model.parameters(), foreach=True).step()
+    assert {"aten._foreach_lerp_.Scalar", "aten._local_scalar_dense.default"} <= seen
 
 
 @check
@@ -221,6 +239,42 @@ def nccl_refuses_what_it_cannot_carry():
 def test_as_on_a_gpu(name, faultinject):
     run = faultinject.run(CHECKS[name], ranks=1, fake_gpus=2)
     assert run.status == "completed", run.story()
+
+
+def views_seen(way):
+    seen = []
+
+    def note(_, op, types, args=(), kwargs=None):
+        seen.append(str(op))
+        return torch.ones(1)
+
+    class Mode(TorchDispatchMode):
+        __torch_dispatch__ = note
+
+    class Kind(torch.Tensor):
+        __torch_function__ = torch._C._disabled_torch_function_impl
+        __torch_dispatch__ = classmethod(note)
+
+    with torch.inference_mode():
+        plain = torch.ones(1)
+        if way == "mode":
+            with Mode():
+                torch.ones(1).t()
+        else:
+            ways = {
+                "constructor": lambda: Kind([1.0]),
+                "as_subclass": lambda: plain.as_subclass(Kind),
+                "_make_subclass": lambda: torch.Tensor._make_subclass(Kind, plain),
+                "wrapper": lambda: torch.Tensor._make_wrapper_subclass(Kind, [1]),
+            }
+            ways[way]().t()
+    return seen
+
+
+@pytest.mark.parametrize("way", ["mode", "constructor", "as_subclass", "_make_subclass", "wrapper"])
+def test_the_scripts_first_mode_or_subclass_sees_views(way, faultinject):
+    run = faultinject.run(functools.partial(views_seen, way), ranks=1, fake_gpus=1)
+    assert run.results[0][-1] == "aten.t.default"
 
 
 def test_sync_batch_norm_equals_batch_norm_of_the_whole_batch(faultinject):
