@@ -127,7 +127,12 @@ def _request(
     program = next(filter(os.path.isfile, found), None)
     if not (closes_fds and is_plain and program and os.path.isdir(folder)):
         return None
-    arguments = python_arguments([program, *map(os.fsdecode, words[1:])], folder)
+    given = [os.fsdecode(each) for each in words[1:]]
+    # multiprocessing hands on this interpreter's own flags, such as -B, and a fork has those.
+    flags = vars(subprocess)["_args_from_interpreter_flags"]()
+    if given[: len(flags)] == flags:
+        del given[: len(flags)]
+    arguments = python_arguments([program, *given], folder)
     if arguments is None:
         return None
     pairs = (os.fsdecode(each).partition("=") for each in variables or ())
