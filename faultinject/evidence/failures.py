@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Any
 
 from hangsim.diagnosis import classify
@@ -16,6 +17,8 @@ _LOGGED_ERROR = re.compile(
     r"(.*(?:\n(?:nccl\w+Error|Last error|socket|NET/|Error while).*)*)",
     re.MULTILINE,
 )
+#: A rank has about a second before the abort, and on a busy machine that takes longer.
+_WAKING_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,24 @@ class ErrorHistory:
     _raised: dict[int, RecordedError] = field(default_factory=dict)
     #: When a `finally` destroyed the group, with an exception on its way up.
     _unwinding: float | None = None
+    #: When NCCL's watchdog first aborted a communicator, and so let the rank go on.
+    _woken: float = inf
 
     @property
     def fatal(self) -> list[RecordedError]:
         return [error for error in self.errors if error.is_fatal]
 
+    @property
+    def has_raised_on_waking(self) -> bool:
+        """Whether the script's own code failed as soon as the watchdog's abort had let it go on."""
+        own = (error for error in self.fatal if error.symptom == "user_error")
+        return any(0 <= error.time - self._woken < _WAKING_S for error in own)
+
     def take(self, event: str, time: float, fields: dict[str, Any]) -> None:
         if event == "unwinding":
             self._unwinding = time
+        elif event == "woken":
+            self._woken = min(self._woken, time)
         else:
             self._take_error(time, **fields)
 
@@ -60,8 +73,11 @@ class ErrorHistory:
 
     def forget_after(self, cutoff: float, ended: float | None) -> None:
         # Output is stamped when it is read, which may be after the process has ended.
-        latest = ended - 0.001 if ended else float("inf")
+        latest = ended - 0.001 if ended else inf
         errors = [replace(e, time=min(e.time, latest)) if e.is_logged else e for e in self.errors]
+        # Or after the watchdog, which logs first, has woken the rank, and that has raised.
+        if first := next((error for error in errors if error.is_logged), None):
+            errors[errors.index(first)] = replace(first, time=min(first.time, self._woken - 0.001))
         self.errors = sorted((e for e in errors if e.time <= cutoff), key=lambda e: e.time)
 
     def _take_error(

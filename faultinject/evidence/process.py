@@ -118,7 +118,7 @@ class Process:
                 self.life.take(event, time, fields)
             case "name" | "group" | "timeout" | "limit" | "site":
                 self.history.take(event, time, fields, self.rank)
-            case "error" | "unwinding":
+            case "error" | "unwinding" | "woken":
                 self.failures.take(event, time, fields)
             case "fault" | "impossible" | "deferred" | "severed" | "frozen" | "gil_held":
                 self.faults.take(event, time, fields)

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass, field
+
+#: What torch says when it is asked for CUDA that it does not have.
+NO_CUDA = re.compile(
+    r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|'_cuda_\w+'"
+    r"|dummy base class|(?:attribute|name) 'ProcessGroupNCCL'|from the '\w*CUDA' backend"
+    r"|not linked with support for cuda|without ATen_cuda"
+)
 
 
 @dataclass(frozen=True)

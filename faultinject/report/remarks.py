@@ -9,6 +9,7 @@ from hangsim.scenarios.pytorch.versions import release
 from ..evidence.process import Process
 from ..evidence.reading import Attempt, JobEvidence
 from ..protocol.record import State
+from ..protocol.wording import NO_CUDA
 from . import restarts, unfired
 from .experiment import Experiment
 
@@ -21,11 +22,6 @@ NEEDS_NCCL = (
     "The backend nccl-emulated runs it on a CPU and fails as NCCL does; --fake-gpus N adds CUDA."
 )
 _TOO_FEW_GPUS = "A rank asked for a GPU that is not there. With the backend nccl, ranks share one."
-_NO_CUDA = re.compile(
-    r"not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver|'_cuda_\w+'"
-    r"|dummy base class|(?:attribute|name) 'ProcessGroupNCCL'|from the '\w*CUDA' backend"
-    r"|not linked with support for cuda"
-)
 _NO_NCCL = re.compile(r"doesn't have NCCL built in|only supported with GPUs")
 #: The oldest release on which the tests of real processes pass.
 _OLDEST_TESTED = "2.8"
@@ -114,9 +110,14 @@ def last_collective(process: Process, at: float) -> str | None:
 
 def _on_errors(experiment: Experiment, attempts: list[Attempt]) -> Iterator[str]:
     for attempt in attempts:
+        if woken := [rank for rank, it in attempt.items() if it.failures.has_raised_on_waking]:
+            yield (
+                f"NCCL's abort let {RankSet(woken).label} go on with garbage results. The "
+                "user_error that came then follows from the timeout."
+            )
         for process in attempt.values():
             for message in (error.message for error in process.errors if error.is_fatal):
-                if experiment.backend == "nccl-emulated" and _NO_CUDA.search(message):
+                if experiment.backend == "nccl-emulated" and NO_CUDA.search(message):
                     yield NEEDS_CUDA
                 elif _NO_NCCL.search(message):
                     yield NEEDS_NCCL

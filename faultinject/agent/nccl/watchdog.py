@@ -174,6 +174,8 @@ class EmulatedWatchdog:
         if ends == "process":
             self._backstop.set(pause_s + _BACKSTOP_SLACK_S)
         time.sleep(pause_s)
+        if self._rules.aborts_communicators:
+            self._journal.write("woken")
         if self._gpus.has_streams and self._rules.aborts_communicators:
             self._wake_host(work)
         self._log(750, f"[Rank {work.index}] {self._text('operations_failed')}")

@@ -92,6 +92,26 @@ def test_calls_that_stand_behind_a_stuck_one_bring_no_blame(fault, faultinject):
     run.expect(status="failed", symptom="collective_timeout", culprits=[1])
 
 
+def test_error_of_a_rank_that_the_abort_woke_brings_no_blame(faultinject):
+    def job():
+        dist.init_process_group("nccl")
+        for _ in range(2):
+            dist.all_reduce(total := torch.ones(1, device=dist.get_rank()))
+            assert total.item() == 2
+
+    run = faultinject.run(
+        job,
+        fake_gpus=2,
+        faults=["hang ranks=1 at=all_reduce nth=2"],
+        # With no pause, the error comes within a millisecond of the watchdog's line.
+        env={"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 0},
+        launcher="torchrun",
+        fast_forward=True,
+    )
+    run.expect(status="failed", symptom="collective_timeout", culprits=[1])
+    assert any("let rank 0 go on with garbage" in note for note in run.notes)
+
+
 def test_a_gpus_tensor_is_returned_on_the_host(faultinject):
     run = faultinject.run(train, fake_gpus=2)
     assert [each.tolist() for each in run.results] == [[2] * 4] * 2
