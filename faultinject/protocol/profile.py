@@ -72,6 +72,8 @@ class RecorderProfile:
     asked_prefix: str | None
     #: Otherwise, within the folder of logs.
     own_prefix: str
+    #: Whether it can tell that a GPU has begun a call.
+    is_timed: bool = False
 
 
 @dataclass(frozen=True)

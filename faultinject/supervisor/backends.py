@@ -39,6 +39,7 @@ from ..protocol.profile import (
 
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+_TIMING = ("TORCH_NCCL_ENABLE_TIMING", "TORCH_NCCL_DESYNC_DEBUG")
 #: How far apart ranks may be that come to a point together. It follows the time scale only between
 #: what a busy machine needs, and how long a process takes to exit.
 _SKEW_S, _LEAST_SKEW_S, _MOST_SKEW_S = 1.5, 0.2, 0.5
@@ -103,8 +104,10 @@ def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
     readable = dict(variables)
     while True:
         try:
-            rules = nccl_rules(torch, Variables(readable))
-            entries = trace_entries(torch, Variables(readable))
+            given = Variables(readable)
+            is_timed = any(given.flag(name, False) for name in _TIMING)
+            rules = nccl_rules(torch, given)
+            entries = trace_entries(torch, given)
         except Mistake as mistake:
             # The variables are the job's own. One that cannot be read is no reason to refuse it.
             del readable[str(mistake.path[-1])]
@@ -112,7 +115,7 @@ def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
             prefix = next((env[name] for name in DUMP_FILES if env.get(name)), None)
             return replace(
                 _profile(torch, rules, variables, 1.0),
-                recorder=RecorderProfile(entries, prefix, DUMP_PREFIX),
+                recorder=RecorderProfile(entries, prefix, DUMP_PREFIX, is_timed),
                 variables=variables,
             )
 

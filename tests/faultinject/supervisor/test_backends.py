@@ -31,6 +31,13 @@ def test_debugging_in_detail_turns_a_scripts_mode_0_into_3():
     assert script_profile("2.13", env).watchdog.ends == "process"
 
 
+def test_timing_is_read_as_torch_reads_a_flag():
+    assert script_profile("2.13", {"TORCH_NCCL_ENABLE_TIMING": "Yes"}).recorder.is_timed
+    assert not script_profile("2.13", {"TORCH_NCCL_ENABLE_TIMING": "no"}).recorder.is_timed
+    rejected = script_profile("2.13", {"TORCH_NCCL_ENABLE_TIMING": "on"}).rejected_variable
+    assert rejected == "TORCH_NCCL_ENABLE_TIMING"
+
+
 def test_value_that_torch_rejects_reaches_it():
     env = {"TORCH_DIST_INIT_BARRIER": "true"}
 

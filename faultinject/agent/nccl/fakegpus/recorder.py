@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import pickle
 import sys
 import threading
@@ -14,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ....protocol.profile import RecorderProfile
 from ...cuda.gpu import streams
 from ...cuda.gpu.memory import place_of, tensors_in
 from ...tracking import frames
@@ -30,8 +30,6 @@ _NAMES = {
     "reduce_scatter_tensor_coalesced_": "reduce_scatter_tensor_coalesced",
     "barrier": "all_reduce_barrier",
 }
-_TIMING = ("TORCH_NCCL_ENABLE_TIMING", "TORCH_NCCL_DESYNC_DEBUG")
-_ON = ("1", "y", "yes", "t", "true")
 _AGENT = __file__.rpartition("nccl")[0]
 
 
@@ -47,7 +45,9 @@ class FlightRecorder:
         self._configs: dict[str, dict[str, str]] = {}
         self._statuses: dict[str, dict[str, int]] = {}
 
-    def record(self, work: EmulatedWork, group: EmulatedGroup, most: int) -> dict[str, Any]:
+    def record(
+        self, work: EmulatedWork, group: EmulatedGroup, rules: RecorderProfile
+    ) -> dict[str, Any]:
         call, process_group = work.call, work.call.process_group
         name, description = process_group.group_name, process_group.group_desc
         is_transfer = call.name in ("send", "recv")
@@ -76,11 +76,11 @@ class FlightRecorder:
             "thread_name": "python",
             "frames": frames.trail(sys._getframe()),
         }
-        if any(os.environ.get(name, "").lower() in _ON for name in _TIMING):
+        if rules.is_timed:
             index = max(map(place_of, tensors_in(call.args, [])), default=-1)
             self._ahead[entry["record_id"]] = streams.current(None if index < 0 else index).tail
         self._entries.append(entry)
-        while len(self._entries) > most:
+        while len(self._entries) > rules.entries:
             self._entries.popleft()
         self._configs[name] = {"name": name, "desc": description, "ranks": str(group.members)}
         unstarted = {"last_started_collective": -1, "last_completed_collective": -1}

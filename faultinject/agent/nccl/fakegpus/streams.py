@@ -49,7 +49,7 @@ class FakeGpuSide(GpuSide):
         )
         if not kernel.index and node.count() > 1 and os.environ.get("LOCAL_RANK", "0") != "0":
             limits.note(_SHARED_NOTE)
-        entry = self.recorder.record(work, work.emulated_group, self.profile.recorder.entries)
+        entry = self.recorder.record(work, work.emulated_group, self.profile.recorder)
         origin, ring, number = frames.trail(sys._getframe()), work.ring, call.number
         if not kernel.turn.is_done:
             ring.mark(number, State.UNSTARTED)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 JOBS = Path(__file__).with_name("jobs")
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def run_job(faultinject):
             functools.partial(main, str(JOBS / f"{name}.py")),
             ranks=ranks,
             launcher="torchrun",
-            env={**OFFLINE, **dict(env)},
+            env=dict(env),
             **{"fake_gpus": ranks, "fast_forward": True, "deadline": "1h", **options},
         )
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 JOBS = Path(__file__).with_name("jobs")
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def free_port():
@@ -54,7 +53,7 @@ def test_framework_finds_the_gpus_and_trains(framework, launcher, faultinject, c
         pytest.skip(f"{framework} is not installed")
     options = launcher.format(port=free_port()).split()
     command = [sys.executable, *options, str(JOBS / f"with_{framework}.py"), str(tmp_path)]
-    run = faultinject.run(command, fake_gpus=2, env=OFFLINE, deadline="10m")
+    run = faultinject.run(command, fake_gpus=2, deadline="10m")
     run.expect(status="completed")
     assert set(re.findall(r"trained on (\w+, [\w:]+\d)", capsys.readouterr().out)) == {
         "nccl, cuda:0",
