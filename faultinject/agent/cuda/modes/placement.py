@@ -12,6 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
+from ....protocol.wording import NO_CUDA
 from ...system import gil
 from ..gpu import memory
 from ..gpu.devices import CPU, HOST, PINNED, UNPLACED, Place, name_of, place_for, this_thread
@@ -28,10 +29,6 @@ _NATIVE = (
     torch._ops.OpOverload,
     torch._ops.OpOverloadPacket,
 )
-_NO_CUDA = re.compile(
-    "not linked with support for cuda|from the '\\w*CUDA' backend|without ATen_cuda"
-    "|No CUDA GPUs are available|Found no NVIDIA driver"
-)
 
 
 class PlacementMode(TorchFunctionMode):
@@ -45,7 +42,7 @@ class PlacementMode(TorchFunctionMode):
                 return call_placed(func, args, kwargs)
             return _SPECIAL[func](func, *args) if func in _SPECIAL else func(*args)
         except RuntimeError as error:
-            if _NO_CUDA.search(str(error)):
+            if NO_CUDA.search(str(error)):
                 limits.refuse(getattr(func, "__name__", "this call") + ", whose C++ needs CUDA")
             raise
         finally:
@@ -131,11 +128,9 @@ def _updating(func: Any, *args: Any, **kwargs: Any) -> Any:
             place = memory.common_place((*args, *kwargs.values()))
         if place != UNPLACED:
             with _C._DisableTorchDispatch():
-                return (
-                    func(*args, **kwargs)
-                    if place == HOST
-                    else call(func, func.__name__, args, kwargs)
-                )
+                if place == HOST:
+                    return func(*args, **kwargs)
+                return call(func, func.__name__, args, kwargs)
     return func(*args, **kwargs)
 
 
@@ -144,6 +139,26 @@ def _histc(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if tensor.is_floating_point() or where(tensor) < 0:
         return func(tensor, *args, **kwargs)
     return func(tensor.double(), *args, **kwargs).to(tensor.dtype)
+
+
+def _with_lengths(func: Any, *args: Any, **kwargs: Any) -> Any:
+    """The lengths of packed sequences are on the host, wherever their data is."""
+    data, lengths = func(*args, **kwargs)
+    with _C.DisableTorchFunction():
+        memory.storage_of(lengths).hangsim_block = None
+    return data, lengths
+
+
+def _lstm(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """Autocast hands oneDNN's version a type that only some processors have."""
+    if where(tensor) < 0 or not torch.is_autocast_enabled("cpu"):
+        return func(tensor, *args, **kwargs)
+    was_enabled = _C._get_mkldnn_enabled()
+    _C._set_mkldnn_enabled(False)
+    try:
+        return func(tensor, *args, **kwargs)
+    finally:
+        _C._set_mkldnn_enabled(was_enabled)
 
 
 _UNPLACED = {_C._nn._parse_to}
@@ -155,6 +170,9 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     torch.device: _named,
     _C.TensorBase.item: _updating,
     **{getattr(torch, name): _updating for name in dir(torch) if re.match("_foreach_.*_$", name)},
+    torch._pack_padded_sequence: _with_lengths,
+    torch._pad_packed_sequence: _with_lengths,
+    torch.lstm: _lstm,
     torch.histc: _histc,
     _C.TensorBase.histc: _histc,
     torch.nn.functional.one_hot: _one_hot,

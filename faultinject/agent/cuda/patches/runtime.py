@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import types
@@ -61,6 +62,7 @@ def install() -> None:
     for name in ("CUDAGraph", "ExternalStream", "MemPool"):
         getattr(_cuda, name).__new__ = limits.refusing(f"torch.cuda.{name}")
     _cuda.nvtx._nvtx = _Marker()
+    wrap(torch.autograd.profiler.emit_nvtx, "__enter__", _mark_nothing)
     _cuda.nccl.version = lambda: tuple(map(int, nccl_version().split(".")))
     torch.version.cuda = torch.version.cuda or "12.8"
     torch.backends.cuda.is_built = _constant(True)
@@ -138,10 +140,16 @@ def _functions() -> dict[str, Any]:
         "default_generators": tuple(map(generators.default_generator, range(node.gpus))),
         "device_memory_used": lambda device=None: memory.usage[index_for(device)].current,
         **{
-            name: limits.refusing(f"torch.cuda.{name}")
+            name: functools.partial(_gauge, name)
             for name in ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate")
         },
     }
+
+
+def _gauge(name: str, device: Any = None) -> int:
+    """Trainers only log these, and seldom have an option to do without."""
+    limits.note(f"torch.cuda.{name} gave 0: a fake GPU has nothing to measure.")
+    return 0
 
 
 def _hide_real_gpus() -> None:
@@ -234,6 +242,11 @@ def _give_counters(module: Any) -> None:
     handle = types.SimpleNamespace(**{**vars(sys.modules["torch.cuda"]), "get_rng_state": counter})
     of_others = module._get_device_handle
     module._get_device_handle = lambda kind="cuda": handle if kind == "cuda" else of_others(kind)
+
+
+def _mark_nothing(original: Original, emitter: Any) -> Any:
+    emitter.enabled = False
+    return original(emitter)
 
 
 class _Marker:

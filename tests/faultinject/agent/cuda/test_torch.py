@@ -199,6 +199,25 @@ def attention_runs_whichever_kernel_is_asked_for():
 
 
 @check
+def an_lstm_takes_packed_sequences_and_autocast():
+    lstm, padded = nn.LSTM(4, 4).cuda(), torch.ones(3, 2, 4, device="cuda")
+    packed = nn.utils.rnn.pack_padded_sequence(padded, [2, 3], enforce_sorted=False)
+    out, lengths = nn.utils.rnn.pad_packed_sequence(lstm(packed)[0])
+    assert (out.is_cuda, lengths.is_cuda, lengths.tolist()) == (True, False, [2, 3])
+    with torch.autocast("cuda"):
+        rounded = lstm(padded)[0]
+    torch.testing.assert_close(rounded[:, 1].float(), out[:, 1], atol=0.01, rtol=0)
+    (out.sum() + rounded.sum()).backward()
+    assert lstm.weight_hh_l0.grad.is_cuda
+
+
+@check
+def nvtx_marks_nothing():
+    with torch.autograd.profiler.emit_nvtx(), torch.cuda.nvtx.range("step"):
+        assert torch.ones(1, device="cuda").item() == 1
+
+
+@check
 def a_thread_sees_the_gpu_too():
     found = []
     thread = threading.Thread(target=lambda: found.append(torch.ones(1, device="cuda") + 1))
@@ -275,6 +294,12 @@ def views_seen(way):
 def test_the_scripts_first_mode_or_subclass_sees_views(way, faultinject):
     run = faultinject.run(functools.partial(views_seen, way), ranks=1, fake_gpus=1)
     assert run.results[0][-1] == "aten.t.default"
+
+
+def test_a_gauge_gives_0_with_a_note(faultinject):
+    run = faultinject.run(lambda: [torch.cuda.utilization(0)], ranks=1, fake_gpus=1)
+    assert run.results == [[0]]
+    assert any("torch.cuda.utilization gave 0" in note for note in run.notes)
 
 
 def test_sync_batch_norm_equals_batch_norm_of_the_whole_batch(faultinject):
