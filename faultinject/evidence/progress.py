@@ -15,21 +15,31 @@ _WARM_UP_LINES = 40
 
 def steps_lost(attempts: list[Attempt]) -> int | None:
     """The most of any rank. None if no step was seen, or the weights do not show it."""
-    ranks: dict[int, _Training] = defaultdict(_Training)
     is_disturbed = len(attempts) > 1 or any(
         each.faults.struck or each.errors for each in attempts[0].values()
     )
     if not is_disturbed:
         return 0 if any(any(_steps(each)) for each in attempts[0].values()) else None
-    for attempt in attempts:
-        for rank, process in attempt.items():
-            ranks[rank].follow(_past_warm_up(_lines(process)))
-    trained = [each for each in ranks.values() if each.starts]
+    trained = list(_followed(attempts).values())
     if shown := [each.lost for each in trained if not (each.is_inferred or each.is_unknown)]:
         return max(shown)
     if not trained or any(each.is_unknown for each in trained):
         return None
     return max(each.lost for each in trained)
+
+
+def steps_kept(attempts: list[Attempt]) -> dict[int, int]:
+    """How many steps each rank's last weights have had, for the ranks whose weights show it."""
+    followed = _followed(attempts).items()
+    return {rank: len(it.steps) for rank, it in followed if not (it.is_inferred or it.is_unknown)}
+
+
+def _followed(attempts: list[Attempt]) -> dict[int, "_Training"]:
+    ranks: dict[int, _Training] = defaultdict(_Training)
+    for attempt in attempts:
+        for rank, process in attempt.items():
+            ranks[rank].follow(_past_warm_up(_lines(process)))
+    return {rank: each for rank, each in ranks.items() if each.starts}
 
 
 def _lines(process: Process) -> Iterator[list[str]]:

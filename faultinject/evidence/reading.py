@@ -48,6 +48,8 @@ class JobEvidence:
     closed: set[str] = field(default_factory=set)
     #: How a fast-forwarded job stood when it ended, or was stopped.
     last_reading: ClockReading | None = None
+    #: By rank, the optimizer steps that its last weights have had. Only in a surveyed job.
+    steps_kept: dict[int, int] = field(default_factory=dict)
     _offsets: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     _by_stem: dict[str, Process] = field(default_factory=dict)
 

@@ -13,7 +13,7 @@ from hangsim.scenarios.faults import split_spec
 
 from ..agent.effects import EFFECTS
 from .places import JobPlace
-from .trials.visits import STEP
+from .trials.visits import STEP, WRITES
 
 _ANYWHERE = ("hang", "kill", "error", "signal", "torn_write", "disk_full", "storage_stall")
 _ON_DEVICE = ("cuda_error", "kernel_hang")
@@ -90,11 +90,12 @@ def most_different_first(ideas: Sequence[Idea], seed: int) -> list[Idea]:
     ]
     lots = random.Random(seed).sample(range(len(ideas)), len(ideas))
     # Likeness only grows, so an entry that is still right when it comes up is the least.
-    heap = sorted((0.0, lot, index) for index, lot in enumerate(lots))
+    heap = sorted((_delay(ideas[index]), lot, index) for index, lot in enumerate(lots))
     order = []
     while heap:
         known, lot, index = heapq.heappop(heap)
         likeness = sum(weight * covered[trait] ** 0.5 for trait, weight in traits[index].items())
+        likeness += _delay(ideas[index])
         if likeness > known:
             heapq.heappush(heap, (likeness, lot, index))
         else:
@@ -115,6 +116,10 @@ def parse_shard(shard: str | tuple[int, int] | None) -> slice:
 def _fits(name: str, place: JobPlace) -> bool:
     if _awaits_write(name):
         return place.site.op in ("checkpoint", "open")
+    if EFFECTS[name].awaits == "tensor":
+        # Elsewhere it would wait for one of these, and be told as if it had struck earlier.
+        is_carrier = place.is_collective and "barrier" not in place.site.at
+        return is_carrier or place.site.at in ("checkpoint", "dataloader")
     if name in _ON_DEVICE:
         return place.is_collective
     # A file's own faults stand for an error or a signal there.
@@ -123,6 +128,11 @@ def _fits(name: str, place: JobPlace) -> bool:
 
 def _awaits_write(name: str) -> bool:
     return EFFECTS[name].awaits == "write"
+
+
+def _delay(idea: Idea) -> float:
+    """A job's first save has no older checkpoint to spoil, so a later one shows more."""
+    return 2.0 if idea.place.site.at in WRITES and idea.place.phase == "first" else 0.0
 
 
 def _traits(idea: Idea) -> dict[Hashable, float]:

@@ -20,6 +20,7 @@ from .. import host
 from ..agent.effects import EFFECTS
 from ..evidence.clock import RunClock
 from ..evidence.process import read_worker_dump
+from ..evidence.progress import steps_kept
 from ..evidence.reading import JobEvidence
 from ..evidence.stacks import is_whole, parse_dump
 from ..keeper.process import Spawn
@@ -80,6 +81,8 @@ def observe(job: JobSpec) -> tuple[ObservedRun, JobEvidence]:
             supervisor.watch(keeper)
         supervisor.await_other_nodes()
         supervisor.evidence.conclude()
+        if job.survey:
+            supervisor.evidence.steps_kept = steps_kept(supervisor.evidence.attempts())
         if job.logs:
             notes += rundir.save_logs(supervisor.evidence, job.logs, experiment.reported)
             experiment = job.experiment(notes)

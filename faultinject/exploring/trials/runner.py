@@ -136,6 +136,7 @@ class TrialRunner:
             requeued=first.ended if again else None,
             restart_warning=restarts.warning(job.experiment([]), attempts),
             last_words=_end_of(folder / "stderr.log", folder / "dir"),
+            steps_kept=evidence.steps_kept,
         )
 
     def _job(self, words: Sequence[str], setup: Setup, folder: Path) -> JobSpec:

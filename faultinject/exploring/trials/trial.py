@@ -52,6 +52,8 @@ class TrialRun:
     restart_warning: str | None
     #: The end of its standard error.
     last_words: str
+    #: By rank, the optimizer steps that its last weights have had, where those show it.
+    steps_kept: dict[int, int]
     #: Which of the `same` files it did not leave, and how `same` or `check` fails otherwise.
     missing: str | None = None
     wrong: str | None = None

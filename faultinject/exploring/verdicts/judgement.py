@@ -12,6 +12,7 @@ _DEEDS = {
     "kill": "was killed",
     "error": "raised an error",
     "signal": "got SIG{name}",
+    "nan": "got a NaN",
     "cuda_error": "had a CUDA error",
     "kernel_hang": "had its GPU hang",
 }

@@ -2,9 +2,11 @@
 
 from math import inf, isclose
 
+from hangsim.scenarios import RankSet
+
 from ..trials.terms import TrialTerms
 from ..trials.trial import Blow, TrialRun
-from ..trials.visits import WRITES, named
+from ..trials.visits import WRITES, StepSetting, named
 from .handlers import swallower
 from .judgement import Judgement, told
 from .recoveries import WHOLE_OR_NOTHING, loaded_at, was_saving
@@ -12,6 +14,10 @@ from .recoveries import WHOLE_OR_NOTHING, loaded_at, was_saving
 #: A job may answer these by skipping one batch, and that is no early end.
 _BAD_BATCH = ("error", "oom", "nan", "cuda_error")
 _RAISE_IT = "Raise the error again, or exit with another code than 0, so that the job is restarted."
+_ON_EVERY_RANK = (
+    "Load the same checkpoint on every rank. DDP copies rank 0's weights only as it is built, and "
+    "never the optimizer's state."
+)
 
 
 def bad_result(
@@ -37,13 +43,17 @@ def bad_result(
         explanation = f"{told(blow)} The job caught that and went on, but {trial.wrong}."
         advice = f"Do the failed work again before going on. Or else: {_RAISE_IT}"
         return Judgement("wrong_result", where, where, explanation, advice)
-    return Judgement(
-        "wrong_result",
-        "unnoticed",
-        blow.where,
-        f"{told(blow)} The job completed with no restart, but {trial.wrong}.",
-        "Have the job notice this fault: check each write, and the result of all background work.",
+    explanation = f"{told(blow)} The job completed with no restart, but {trial.wrong}."
+    if blow.fault.fault == "nan":
+        advice = (
+            "Before each optimizer step and each save, check that the gradients or weights are "
+            "finite. If they are not, have every rank fail, or do the step again."
+        )
+        return Judgement("wrong_result", "nan", blow.where, explanation, advice)
+    advice = (
+        "Have the job notice this fault: check each write, and the result of all background work."
     )
+    return Judgement("wrong_result", "unnoticed", blow.where, explanation, advice)
 
 
 def quitting(trial: TrialRun, blow: Blow) -> tuple[str, str, str]:
@@ -140,17 +150,38 @@ def _saved_by_handler(trial: TrialRun) -> str | None:
     return None
 
 
+def _uneven_resume(trial: TrialRun, healthy: TrialRun) -> str | None:
+    """Some ranks came back as they should, and others did not."""
+    usual = healthy.attempts[0]
+    is_whole = {r: kept == usual[r].steps for r, kept in trial.steps_kept.items() if r in usual}
+    lack = "the weights of another step"
+    if len(set(is_whole.values())) < 2:
+        firsts = {rank: _pairs(trial, healthy, rank)[:1] for rank in trial.attempts[-1]}
+        is_whole = {r: own.has_state for r in firsts for own, due in firsts[r] if due.has_state}
+        lack = "an optimizer that had no state"
+    right = RankSet(rank for rank in is_whole if is_whole[rank])
+    wrong = RankSet(is_whole) - right
+    return f"Unlike {right.label}, {wrong.label} resumed with {lack}." if right and wrong else None
+
+
+def _pairs(trial: TrialRun, healthy: TrialRun, rank: int) -> list[tuple[StepSetting, StepSetting]]:
+    """Each step of the rank's last attempt, with the same step of a healthy run."""
+    own = trial.attempts[-1][rank].settings
+    usual = healthy.attempts[0][rank].settings if rank in healthy.attempts[0] else []
+    return list(zip(reversed(own), reversed(usual), strict=False))[::-1]
+
+
 def _how_it_resumed(trial: TrialRun, healthy: TrialRun) -> tuple[str, str]:
     """Its last steps are held against a healthy run's last."""
+    if found := _uneven_resume(trial, healthy):
+        return found, _ON_EVERY_RANK
     lost = trial.run.steps_lost
     if lost is not None and (kept := trial.steps - lost) != healthy.steps:
         return (
             f"Its weights had {kept} steps in all, and a healthy run's have {healthy.steps}.",
             "Resume at the first step that the checkpoint does not hold, in the right epoch.",
         )
-    rank, trace = min(trial.attempts[-1].items())
-    usual = healthy.attempts[0][rank].settings if rank in healthy.attempts[0] else []
-    pairs = list(zip(reversed(trace.settings), reversed(usual), strict=False))[::-1]
+    pairs = _pairs(trial, healthy, min(trial.attempts[-1]))
     if pairs and pairs[0][1].has_state and not pairs[0][0].has_state:
         return (
             "It resumed with an optimizer that had no state.",

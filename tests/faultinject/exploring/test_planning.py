@@ -33,6 +33,7 @@ def ideas(faults=None):
 def test_fault_goes_only_where_it_fits():
     assert {each.place.site.op for each in ideas("disk_full")} == {"checkpoint"}
     assert {each.place.site.op for each in ideas("kernel_hang")} == {"broadcast", "all_reduce"}
+    assert {each.place.site.op for each in ideas("nan")} == set(OPS) - {"init", "destroy"}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -42,6 +43,12 @@ def test_short_budget_covers_every_site_with_every_fault(seed):
     ]
     assert len(pairs) == 6 * len(set(pairs))
     assert set(pairs[: len(pairs) // 4]) == set(pairs)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_save_is_first_struck_with_an_older_checkpoint_behind_it(seed):
+    saves = ordering.most_different_first(ideas("torn_write"), seed)
+    assert saves[0].place.phase != "first"
 
 
 def test_seed_decides_the_order():
