@@ -89,6 +89,12 @@ def _shortfall(trial: TrialRun, blow: Blow, healthy: TrialRun) -> str | None:
 
 def _false_success(trial: TrialRun, blow: Blow, lack: str) -> Judgement:
     if trial.has_restarted_since(blow):
+        if where := _skipper(trial, blow):
+            explanation = (
+                f"{told(blow)} The error was caught at {where}, and the job went on to save. The "
+                f"restart took the failed steps for done, and exited 0 {lack}."
+            )
+            return Judgement("false_success", where, where, explanation, _RAISE_IT)
         return Judgement(
             "false_success",
             "resume",
@@ -102,6 +108,16 @@ def _false_success(trial: TrialRun, blow: Blow, lack: str) -> Judgement:
     cause = advice if where == blow.where else where
     explanation = f"{told(blow)} {deed}, and the job exited 0 {lack}."
     return Judgement("false_success", cause, where, explanation, advice)
+
+
+def _skipper(trial: TrialRun, blow: Blow) -> str | None:
+    """The handler after which the struck rank came back to its loop, and the job saved."""
+    traces = trial.attempts[blow.attempt].values()
+    before = {each.site for each in blow.trace.visits if each.time <= blow.time}
+    is_back = any(it.site in before and it.time > blow.time for it in blow.trace.visits)
+    saves = (it for trace in traces for it in trace.visits if it.site.at in WRITES)
+    has_saved = any(each.time > blow.time for each in saves)
+    return swallower(blow, [blow.trace]) if is_back and has_saved else None
 
 
 def _saved_garbage(trial: TrialRun, blow: Blow) -> Judgement | None:

@@ -1,4 +1,4 @@
-"""A resume that only some ranks get right is told from one that all get wrong."""
+"""A restart that ends wrongly is traced to the rank, or the handler, that spoilt it."""
 
 import pytest
 
@@ -39,3 +39,32 @@ def test_rank_that_does_not_load_is_named(faultinject, tmp_path, skipped, lack):
         faultinject.withstand(
             command, "kill ranks=0 optimizer_step=3", same="{dir}/last.pt", rerun=True
         )
+
+
+SKIPPING = """
+import sys
+from pathlib import Path
+import torch
+import torch.distributed as dist
+
+done = Path(sys.argv[1], "done")
+dist.init_process_group("gloo")
+first, failures = int(done.read_text()) if done.exists() else 0, 0
+optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))])
+for step in range(first, 4):
+    try:
+        dist.all_reduce(torch.ones(1))
+        optimizer.step()
+    except RuntimeError:
+        failures += 1
+    done.write_text(str(step + 1))
+sys.exit(failures)
+"""
+
+
+def test_handler_that_skips_steps_is_blamed_and_not_the_resume(faultinject, tmp_path):
+    (script := tmp_path / "job.py").write_text(SKIPPING)
+    command = ["torchrun", "--standalone", "--nproc-per-node=1", script, "{dir}"]
+    line = SKIPPING.splitlines().index("    except RuntimeError:") + 1
+    with pytest.raises(AssertionError, match=f"^false_success at job.py:{line} "):
+        faultinject.withstand(command, "error at=all_reduce nth=2", rerun=True)
