@@ -24,7 +24,6 @@ COMMAND = re.compile(r"(\w+=\S* +)*(hangsim|pytest) ")
 FRAMEWORK_PAGES = [
     page for page in PAGES if (ROOT / f"examples/frameworks/with_{page.stem}.py").exists()
 ]
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def examples(page):
@@ -63,7 +62,7 @@ def test_examples_run(page, tmp_path):
             result = subprocess.run(
                 ["bash", "-c", command],
                 cwd=tmp_path,
-                env=os.environ | OFFLINE | {"PATH": path},
+                env=os.environ | {"PATH": path},
                 capture_output=True,
                 text=True,
             )
