@@ -19,6 +19,7 @@ from hangsim.scenarios.pytorch.nccl import (
     HEARTBEAT,
     NcclRules,
     nccl_rules,
+    times_kernels,
     trace_entries,
 )
 from hangsim.scenarios.pytorch.restarts import HEAD_START_S, OWN_STORE
@@ -39,7 +40,6 @@ from ..protocol.profile import (
 
 #: For ranks that hangsim starts: all on this machine, and one thread each, as under torchrun.
 LOCAL = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-_TIMING = ("TORCH_NCCL_ENABLE_TIMING", "TORCH_NCCL_DESYNC_DEBUG")
 #: How far apart ranks may be that come to a point together. It follows the time scale only between
 #: what a busy machine needs, and how long a process takes to exit.
 _SKEW_S, _LEAST_SKEW_S, _MOST_SKEW_S = 1.5, 0.2, 0.5
@@ -105,7 +105,7 @@ def script_profile(torch: str, env: Mapping[str, str]) -> Profile:
     while True:
         try:
             given = Variables(readable)
-            is_timed = any(given.flag(name, False) for name in _TIMING)
+            is_timed = times_kernels(torch, given)
             rules = nccl_rules(torch, given)
             entries = trace_entries(torch, given)
         except Mistake as mistake:

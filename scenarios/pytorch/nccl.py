@@ -165,6 +165,12 @@ def _watchdog(
     )
 
 
+def times_kernels(torch: str, variables: Variables) -> bool:
+    """Whether a dump says when each kernel began, and not only that it was queued."""
+    is_asked = variables.flag("TORCH_NCCL_ENABLE_TIMING", False)
+    return is_asked or _desync_debug(facts(torch), variables) is not None
+
+
 def _desync_debug(known: Facts, variables: Variables) -> str | None:
     """The assignment that asks for a report of which ranks are out of step, if one does."""
     for name in (f"{known.variable_prefix}DESYNC_DEBUG", "NCCL_DESYNC_DEBUG"):
