@@ -43,6 +43,8 @@ class Ranks(Part):
         """Whether the main thread stands still for no reason that the program gives."""
         self.lingering: Mask = np.zeros(size, np.bool_)
         """Whether the script has ended, and the interpreter waits for another thread to."""
+        self.threads_run: Mask = np.ones(size, np.bool_)
+        """Whether torch's own threads do. They outlive a script that stalls in its exit handler."""
         self.launched: Mask = np.ones(size, np.bool_)
         """Whether the rank has a process in this attempt."""
         self.other_threads_end: Callable[[Ints], int | Ints] = lambda ranks: 0
@@ -148,7 +150,7 @@ class Ranks(Part):
 
         def act(which: Ints) -> None:
             due = ranks if which.size == ranks.size else ranks[which]
-            if (still_there := keep(due, read(self.running, due))).size:
+            if (still_there := keep(due, read(self.threads_run, due))).size:
                 action(still_there)
 
         if ranks.size:
@@ -185,7 +187,8 @@ class Ranks(Part):
 
     def leave_out(self, ranks: Mask) -> None:
         """Their launcher does not start them."""
-        self.launched[ranks] = self.alive[ranks] = self.running[ranks] = False
+        self.launched[ranks] = self.alive[ranks] = False
+        self.running[ranks] = self.threads_run[ranks] = False
 
     def end(self, ranks: Ints, fate: Fate, exit_code: int) -> Ints:
         """A signal ends the process. One that was already on its way out keeps its fate."""
@@ -196,7 +199,7 @@ class Ranks(Part):
         return NOBODY
 
     def abort(self, ranks: Ints, last_words: Text) -> None:
-        ranks = ranks[self.running[ranks]]
+        ranks = ranks[self.threads_run[ranks]]
         self.journal.write(ranks, last_words, "plain")
         self.journal.note("end", ranks, "aborted (SIGABRT)")
         self.end(ranks, "aborted", SIGABRT)
@@ -248,7 +251,7 @@ class Ranks(Part):
 
     def _seal(self, ranks: Ints, fate: Fate, exit_code: int) -> None:
         if ranks.size:
-            self.running[ranks] = False
+            self.running[ranks] = self.threads_run[ranks] = False
             self.wake.clear(ranks)
             self._fate[ranks] = _FATES.index(fate)
             self._fate_at[ranks] = self.last_end = self.clock.now
@@ -259,6 +262,6 @@ class Ranks(Part):
         if (lingered := ranks[self.lingering[ranks]]).size:
             self._fate_at[lingered[~self.have("raised")[lingered]]] = self.clock.now
             self.last_end = self.clock.now
-        self.alive[ranks] = self.lingering[ranks] = False
+        self.alive[ranks] = self.lingering[ranks] = self.threads_run[ranks] = False
         self.clock.forget(ranks, self.alive)
         self.on_exit(ranks)

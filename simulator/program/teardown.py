@@ -36,7 +36,7 @@ class Teardown(Part):
             hit = raised[(each.targets & (~each.struck | each.fault.repeat))[raised]]
             if not hit.size:
                 continue
-            each.struck[hit] = True
+            each.struck[hit] = ranks.threads_run[hit] = True
             each.fired_at = now if each.fired_at is None else each.fired_at
             duration = getattr(each.fault, "duration", None)
             stall = NEVER if duration is None else ticks(duration)

@@ -48,10 +48,15 @@ def test_gloo_group_raises_in_an_nccl_job_after_an_uneven_all_to_all():
     assert (run.symptom, run.culprits, run.rank(0).fate) == ("collective_timeout", [1], "raised")
 
 
-def test_rank_that_raised_and_hangs_in_its_teardown_keeps_the_job_alive():
-    faults = ["oom at=all_gather", "hang ranks=1 at=destroy"]
-    run = both(job({"op": "all_gather"}, faults=faults))
-    assert (run.status, run.symptom, run.rank(1).fate) == ("hung", "oom", "stuck")
+@pytest.mark.parametrize(
+    ("backend", "status", "fate"), [("gloo", "hung", "stuck"), ("nccl", "failed", "aborted")]
+)
+def test_rank_that_raised_and_hangs_in_its_teardown_is_ended_only_by_nccls_monitor(
+    backend, status, fate
+):
+    faults = ["error ranks=1 at=all_gather", "hang ranks=1 at=destroy"]
+    run = both(job({"op": "barrier"}, {"op": "all_gather"}, backend=backend, faults=faults))
+    assert (run.status, run.symptom, run.rank(1).fate) == (status, "user_error", fate)
 
 
 def test_srun_ends_the_other_node_when_an_agent_fails():

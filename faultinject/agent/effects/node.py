@@ -26,7 +26,7 @@ def _loss(strike: Strike) -> dict[str, Any]:
 
 
 @effect("signal", in_workers=True, errand=_preemption)
-def signal_(rank: StruckRank, strike: Strike, **_: object) -> None:
+def signal_(rank: StruckRank, strike: Strike, name: str, grace: float | None, to: str) -> None:
     _ask(rank, _preemption(strike))
 
 
