@@ -30,7 +30,9 @@ class HoldLog:
         #: Of the threads that are worth a word. They may be gone by the end of the spell.
         self._names: dict[_Key, str] = {}
         self._ticks: dict[JobThread, int] = {}
-        self._noted = time.monotonic_ns()
+        #: When each wait of this spell was first seen.
+        self._first_seen: dict[_Key, int] = {}
+        self._began = self._noted = time.monotonic_ns()
 
     def note(self, hold: Hold) -> bool:
         """True if its thread is at work."""
@@ -39,6 +41,9 @@ class HoldLog:
         if hold.kind != "change":
             key = (hold.kind, *ids, hold.detail)
             self._spell[key] += now - self._noted
+            if hold.kind in ("outside", "timer"):
+                # It went on during the looks that first found some other thread running.
+                self._spell[key] = now - self._first_seen.setdefault(key, self._noted)
             self._noted = now
             if self._spell[key] >= _NOTABLE and key not in self._names:
                 self._names[key] = _thread_name(*ids)
@@ -47,20 +52,21 @@ class HoldLog:
         return thread.cpu_ticks - self._ticks.setdefault(thread, thread.cpu_ticks) > _WORK_TICKS
 
     def end(self) -> None:
-        self._noted = time.monotonic_ns()
         if self._spell:
             self._past += self._notable(is_current=False)
             del self._past[:-_MOST_SPELLS]
             self._spell.clear()
             self._names.clear()
             self._ticks.clear()
+            self._first_seen.clear()
+        self._began = self._noted = time.monotonic_ns()
 
     def rows(self) -> list[tuple[Any, ...]]:
         """As the evidence's `ClockHold` reads them."""
         return self._past + self._notable(is_current=True)
 
     def _notable(self, is_current: bool) -> list[tuple[Any, ...]]:
-        since = self._clock.time() - self._spell.total() / SECOND
+        since = self._clock.time() - (self._noted - self._began) / SECOND
         return [
             (*key, name, since, self._spell[key] / SECOND, is_current)
             for key, name in self._names.items()

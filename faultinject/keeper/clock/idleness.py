@@ -74,7 +74,8 @@ class IdleCheck:
         places = {}
         for process in self.tree.processes.values():
             for thread in process.threads.values():
-                if thread.is_inert:
+                # Whoever waits for an io_uring worker holds the clock by that wait.
+                if thread.is_inert or thread.is_io_worker:
                     continue
                 if not process.has_run and thread.tid in self.places:
                     places[thread.tid] = self.places[thread.tid]

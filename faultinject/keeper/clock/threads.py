@@ -12,6 +12,7 @@ from collections.abc import Iterator
 _RUNNING = b"running\n"
 #: Stopped by a signal or by a debugger, or dead and not yet reaped.
 _INERT = (b"T", b"t", b"Z", b"X")
+_PF_IO_WORKER = 0x10
 
 
 class JobThread:
@@ -23,6 +24,8 @@ class JobThread:
         #: The number of the system call that it is in, its six arguments, and two registers.
         self.syscall = _RUNNING
         self.cpu_ticks = 0
+        #: The kernel's own, for io_uring. /proc shows it in the call of the thread that caused it.
+        self.is_io_worker = False
         self._files: dict[str, int] = {}
 
     @property
@@ -42,6 +45,7 @@ class JobThread:
     def read_state(self) -> None:
         fields = self._read("stat").rpartition(b") ")[2].split(maxsplit=13)
         self.state, self.cpu_ticks = fields[0], int(fields[11]) + int(fields[12])
+        self.is_io_worker = bool(int(fields[6]) & _PF_IO_WORKER)
 
     def children(self) -> Iterator[int]:
         return map(int, self._read("children").split())

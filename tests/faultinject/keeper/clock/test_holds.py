@@ -1,10 +1,13 @@
 """The clock never jumps over work, or over a wait for something outside the job."""
 
 import contextlib
+import ctypes
 import fcntl
+import mmap
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import threading
 import time
@@ -94,6 +97,31 @@ def test_pipe_from_outside_is_waited_for(faultinject, tmp_path):
         run = faultinject.run(while_a_peer_waits(lambda: pipe.read_text()), fast_forward=True)
 
     assert_held(run, "a pipe, which is outside the job")
+
+
+def start_io_worker():
+    """As torch's store does now and then. False where io_uring is forbidden."""
+    call, parameters = ctypes.CDLL(None).syscall, ctypes.create_string_buffer(120)
+    if (ring := call(425, 1, parameters)) < 0:
+        return False
+    (tail_at,) = struct.unpack_from("I", parameters, 44)
+    mmap.mmap(ring, 64, offset=0x10000000)[:2] = b"\x00\x10"  # IORING_OP_NOP, IOSQE_ASYNC
+    struct.pack_into("I", mmap.mmap(ring, tail_at + 4), tail_at, 1)
+    return call(426, ring, 1, 1, 1, None, None) == 1
+
+
+def test_idle_io_uring_worker_does_not_hold_the_clock(faultinject):
+    def job():
+        dist.init_process_group("gloo")
+        has_worker = start_io_worker()
+        time.sleep(3600)
+        return has_worker
+
+    run = faultinject.run(job, ranks=1, fast_forward=True)
+
+    run.expect(status="completed")
+    if run.results != [True]:
+        pytest.skip("this host has no io_uring")
 
 
 def test_lock_that_is_held_outside_is_waited_for(faultinject, tmp_path):
