@@ -19,6 +19,8 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.00002, 0.004
 _SOON = SECOND // 5000
 #: How much too new a file may look, on a kernel that stamps files only at each of its ticks.
 _FILE_TIME_ERROR = SECOND
+#: The lengths that `preload.c` takes for a thread's wait for the GIL.
+_GIL_WAITS = range(4_900_001, 5_000_001)
 
 
 class ClockController:
@@ -107,8 +109,10 @@ class ClockController:
         hold = self._check.busy_suspect() or self._check.begin()
         if hold is None:
             waits = self._deadlines.waits()
-            self._watchers -= {each.tid for each in waits}
-            self._watchers |= {each.tid for each in waits if each.watches_until}
+            # Any thread may be waiting for the GIL, so that says nothing of what it is for.
+            telling = [each for each in waits if each.length not in _GIL_WAITS]
+            self._watchers -= {each.tid for each in telling}
+            self._watchers |= {each.tid for each in telling if each.watches_until}
             hold = self._check.hold(waits, self._watchers)
         if hold is None:
             self._holds.end()
