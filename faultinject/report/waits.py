@@ -164,7 +164,9 @@ class Moment:
         missing = self._ledger.missing(rank, call)
         gone = {each for each in missing if each in attempt and self._has_hung_up(attempt[each])}
         if gone and self._cause and self._cause.error.symptom in SUPERVISED.echoes:
-            return gone  # The rest are merely a moment behind.
+            # The rest are merely a moment behind, and so are those that then failed as well.
+            later = {each for each in gone if any(e.time > self._at for e in attempt[each].errors)}
+            return gone - later or gone
         if not missing and attempt[rank].faults.is_severed(
             self._at, from_store=False, since=call.began
         ):
